@@ -1,0 +1,1 @@
+"""What every pass over row blocks shares: graph building, running and events."""
