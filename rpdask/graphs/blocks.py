@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
 from typing import Any
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.blockwise import BlockwiseDepDict
+from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArraySliceDep
 from dask.task_spec import DataNode, Task, TaskRef
 
 # Fixed, because float sums change with the shape of the tree.
@@ -23,31 +23,46 @@ def shared(value: Any, name: str) -> Delayed:
     return Delayed(key, {key: DataNode(key, value)})
 
 
-def map_rows(name: str, function: Callable[..., Any], *args: Any, dtype: Any = object) -> da.Array:
-    """Call `function(start, *args)` once a block, where `start` is the block's first row.
+def map_rows(name: str, function: Callable[..., Any], rows: da.Array, *args: Any) -> da.Array:
+    """`map_blocks` of `function(start, block, *args)`, where `start` is the block's first row.
 
-    Dask arrays among `args` must share their row chunks, and arrive a block at a time. The
-    result has those row chunks, but a block may hold any object, such as a partial sum.
+    Dask arrays among `args` share the row chunks of `rows` and arrive a block at a time. The
+    result is one column wide, and its blocks may hold any object, such as a partial sum. The
+    call fuses with a blockwise read, so rows never leave the task that read them.
     """
-    heights = next(arg for arg in args if isinstance(arg, da.Array)).chunks[0]
-    starts = accumulate(heights[:-1], initial=0)
-    indexed: list[Any] = [BlockwiseDepDict({(i,): start for i, start in enumerate(starts)}), "i"]
-    for position, arg in enumerate(args):
-        is_array = isinstance(arg, da.Array)
-        indexed += [arg, ("i", position)[: arg.ndim] if is_array else None]
+    indexed: list[Any] = [ArraySliceDep(rows.chunks), "ij"]
+    for arg in (rows, *args):
+        indexed += [arg, "ij"[: arg.ndim] if isinstance(arg, da.Array) else None]
     return da.blockwise(
-        partial(_call_on_blocks, function),
-        "i",
+        partial(_call_with_start, function),
+        "ij",
         *indexed,
         name=f"{name}-{uuid4().hex}",
-        meta=np.empty(0, dtype),
+        meta=np.empty((0, 0), object),
+        adjust_chunks={"j": 1},
         align_arrays=False,
     )
 
 
-def _call_on_blocks(function: Callable[..., Any], *args: Any) -> Any:
-    # blockwise wraps the single block along the columns in a list.
-    return function(*(arg[0] if isinstance(arg, list) else arg for arg in args))
+def _call_with_start(function: Callable[..., Any], where: tuple[slice, ...], *args: Any) -> Any:
+    return function(where[0].start, *args)
+
+
+def pick(name: str, results: da.Array, index: int, dtype: Any, width: int = 0) -> da.Array:
+    """One member of the tuples that `map_rows` returned, as a vector or `width` columns."""
+    return da.blockwise(
+        partial(_member, index),
+        "ik" if width else "i",
+        results,
+        "ij",
+        new_axes={"k": width} if width else None,
+        name=f"{name}-{uuid4().hex}",
+        meta=np.empty((0, 0) if width else 0, dtype),
+    )
+
+
+def _member(index: int, row_of_blocks: list[tuple[Any, ...]]) -> Any:
+    return row_of_blocks[0][index]
 
 
 def tree_reduce(
@@ -63,7 +78,7 @@ def tree_reduce(
     """
     token = uuid4().hex
     tasks = {}
-    keys = [(partials.name, i) for i in range(partials.numblocks[0])]
+    keys = list(flatten(partials.__dask_keys__()))
     while len(keys) > 1:
         groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
         keys = [(f"{name}-merge-{token}", len(tasks) + i) for i in range(len(groups))]
