@@ -1,0 +1,147 @@
+"""The clustering workloads, fetched or made once and kept as Zarr arrays.
+
+`python -m benchmarks.workloads [NAME ...]` builds them ahead of a run. They go to the folder that
+RPDASK_BENCH_DATA names, else to ~/.cache/rpdask/benchmarks.
+"""
+
+import argparse
+import gzip
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import zarr
+
+CHUNK_VALUES = 2**22
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+@dataclass(frozen=True)
+class Blobs:
+    """Gaussian clusters sorted by cluster, with sizes in proportion to rank ** -skew."""
+
+    n: int
+    d: int
+    k: int
+    sd: float
+    skew: float = 0.0
+
+    def centers(self) -> np.ndarray:
+        return np.random.default_rng(0).uniform(-1, 1, (self.k, self.d)).astype(np.float32)
+
+    def __call__(self) -> np.ndarray:
+        shares = np.cumsum(np.arange(1, self.k + 1) ** -self.skew)
+        ends = np.rint(shares / shares[-1] * self.n).astype(int)
+        rows = np.random.default_rng(1).standard_normal((self.n, self.d), np.float32)
+        rows *= self.sd
+        for cluster, center in zip(np.split(rows, ends[:-1]), self.centers(), strict=True):
+            cluster += center
+        return rows
+
+
+def fashion_mnist() -> np.ndarray:
+    if not FASHION_MNIST.is_dir():
+        raise FileNotFoundError(f"{FASHION_MNIST}: install Debian's dataset-fashion-mnist")
+    files = [FASHION_MNIST / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k")]
+    pixels = [np.frombuffer(gzip.decompress(f.read_bytes()), np.uint8, offset=16) for f in files]
+    return np.concatenate(pixels).reshape(-1, 28 * 28)
+
+
+def model_weights(model: str, tensor: str) -> np.ndarray:
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(hf_hub_download(model, "model.safetensors"), framework="numpy") as weights:
+        return weights.get_tensor(tensor)
+
+
+def health_insurance() -> np.ndarray:
+    """The RAND Health Insurance Experiment, whose counts of visits have a heavy tail."""
+    from statsmodels.datasets import randhie
+
+    return randhie.load_pandas().data.to_numpy(np.float32)
+
+
+def photograph_pixels() -> np.ndarray:
+    from sklearn.datasets import load_sample_images
+
+    return np.concatenate(load_sample_images().images).reshape(-1, 3)
+
+
+def photograph_patches() -> np.ndarray:
+    from sklearn.datasets import load_sample_images
+    from sklearn.feature_extraction.image import extract_patches_2d
+
+    cut = partial(extract_patches_2d, patch_size=(8, 8), max_patches=50_000, random_state=0)
+    patches = np.concatenate([cut(image) for image in load_sample_images().images])
+    return patches.reshape(len(patches), -1)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    k: int
+    make: Callable[[], np.ndarray]
+
+    @property
+    def true_centers(self) -> np.ndarray | None:
+        return self.make.centers() if isinstance(self.make, Blobs) else None
+
+    def path(self) -> Path:
+        """Where the rows lie, after building them if this is their first use."""
+        folder = Path(os.environ.get("RPDASK_BENCH_DATA", "~/.cache/rpdask/benchmarks"))
+        path = folder.expanduser().resolve() / f"{self.name}.zarr"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            rows = self.make()
+            chunks = (min(len(rows), CHUNK_VALUES // rows.shape[1]), rows.shape[1])
+            # An interrupted build must not pass for a finished one.
+            with TemporaryDirectory(dir=path.parent) as scratch:
+                draft = Path(scratch) / path.name
+                zarr.create_array(draft, data=rows, chunks=chunks)
+                draft.rename(path)
+        return path
+
+    def rows(self) -> np.ndarray:
+        return zarr.open_array(self.path(), mode="r")[:]
+
+
+def made(name: str, blobs: Blobs) -> Workload:
+    return Workload(name, blobs.k, blobs)
+
+
+def embeddings(name: str, k: int, model: str, tensor: str) -> Workload:
+    return Workload(name, k, partial(model_weights, model, tensor))
+
+
+_WORDS = "embeddings.word_embeddings.weight"
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        made("original", Blobs(60_000, 1000, 20, sd=0.283)),
+        made("million", Blobs(1_000_000, 30, 20, sd=0.283)),
+        made("rare", Blobs(400_000, 128, 200, sd=0.35, skew=1.3)),
+        made("many", Blobs(500_000, 128, 1000, sd=0.5)),
+        Workload("fashion", 100, fashion_mnist),
+        embeddings("gpt2", 256, "openai-community/gpt2", "wte.weight"),
+        embeddings("xlmr", 1000, "FacebookAI/xlm-roberta-base", f"roberta.{_WORDS}"),
+        embeddings("minilm", 200, "sentence-transformers/all-MiniLM-L6-v2", _WORDS),
+        Workload("randhie", 50, health_insurance),
+        Workload("pixels", 64, photograph_pixels),
+        Workload("patches", 256, photograph_patches),
+    )
+}
+
+# Small enough to check in seconds that a benchmark runs.
+QUICK = made("quick", Blobs(5000, 32, 8, sd=0.283))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    for name in parser.parse_args().names:
+        print(WORKLOADS[name].path(), flush=True)
