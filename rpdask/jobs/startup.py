@@ -1,0 +1,123 @@
+"""Starting or reaching a Dask cluster, and leaving nothing behind."""
+
+import logging
+import os
+import pkgutil
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import Client, LocalCluster, Security
+from threadpoolctl import threadpool_limits
+
+from rpdask.jobs.placement import Placement
+
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+CONNECT_SECONDS = 5
+
+_NANNY_ENVIRON = "distributed.nanny.pre-spawn-environ"
+_LOCAL_CONFIG = {
+    # Any fixed threshold makes glibc map and unmap every block, which slows reads several times.
+    f"{_NANNY_ENVIRON}.MALLOC_TRIM_THRESHOLD_": None,
+    # The sampling profiler takes the GIL a hundred times a second.
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def connect(placement: Placement | None = None) -> Iterator[Client]:
+    """The active client for the length of the block. A cluster started here is closed here."""
+    placement = placement or Placement()
+    with ExitStack() as stack:
+        if placement.scheduler:
+            yield stack.enter_context(_reach(placement))
+            return
+        stack.enter_context(_nanny_environ_restored())
+        start = _start_managed if placement.manager else _start_local
+        client = stack.enter_context(Client(start(placement, stack)))
+        if placement.manager:
+            client.wait_for_workers(1)
+        yield client
+
+
+def _reach(placement: Placement) -> Client:
+    security = None
+    if placement.tls_cert:
+        security = Security(
+            tls_ca_file=placement.tls_ca_file,
+            tls_client_cert=placement.tls_cert,
+            tls_client_key=placement.tls_key,
+        )
+    try:
+        return Client(placement.scheduler, security=security, timeout=CONNECT_SECONDS)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        cause = str(error.__cause__ or "") or error
+        raise ConnectionError(f"cannot reach scheduler {placement.scheduler}: {cause}") from error
+
+
+def _start_managed(placement: Placement, stack: ExitStack) -> Any:
+    try:
+        manager = pkgutil.resolve_name(str(placement.manager))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"manager {placement.manager} cannot be imported: {error}") from error
+    defaults = LOOPBACK if manager is LocalCluster else {}
+    cluster = stack.enter_context(manager(**defaults | (placement.manager_options or {})))
+    if placement.workers:
+        cluster.scale(placement.workers)
+    return cluster
+
+
+def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
+    stack.enter_context(dask.config.set(_LOCAL_CONFIG))
+    # Failures reach the user as exceptions; Dask's own log would repeat them as tracebacks.
+    options: dict[str, Any] = {**LOOPBACK, "silence_logs": logging.CRITICAL + 1}
+    if placement.dashboard:
+        host, _, port = placement.dashboard.rpartition(":")
+        options["dashboard_address"] = f"{host or LOOPBACK['host']}:{port}"
+    if not (placement.workers or placement.threads or placement.memory_limit):
+        # The kernels release the GIL, so threads match processes and skip their imports.
+        stack.enter_context(threadpool_limits(1))
+        return stack.enter_context(LocalCluster(processes=False, **options))
+    workers = placement.workers or max(1, CPU_COUNT // (placement.threads or CPU_COUNT))
+    options["threads_per_worker"] = placement.threads or max(1, CPU_COUNT // workers)
+    if placement.memory_limit:
+        options["memory_limit"] = _memory_bytes(placement.memory_limit)
+    with _interrupts_held():
+        return stack.enter_context(LocalCluster(n_workers=workers, **options))
+
+
+def _memory_bytes(text: str) -> int:
+    try:
+        return parse_bytes(text)
+    except ValueError as error:
+        raise ValueError(f"memory_limit must be a size such as 2GB, not {text!r}") from error
+
+
+@contextmanager
+def _nanny_environ_restored() -> Iterator[None]:
+    """Nannies set their workers' variables in this process, where later children would get them."""
+    added = {*dask.config.get(_NANNY_ENVIRON), "PYTHONHASHSEED"} - set(os.environ)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers started here inherit the mask, so a terminal's Ctrl-C reaches only this process."""
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it later would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
