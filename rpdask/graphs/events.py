@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,14 +13,23 @@ _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(
 
 
 def emit(kind: str, **facts: Any) -> None:
-    """Tell the listeners. Facts are plain Python values, as JSON holds them."""
+    """Tell the listeners, also from inside a task. Facts are plain values, as JSON holds them."""
     for listener in _listeners.get():
         listener({"kind": kind, "time": time.time(), **facts})
 
 
+def listeners() -> tuple[Listener, ...]:
+    return _listeners.get()
+
+
+def listening(listener: Listener) -> AbstractContextManager[None]:
+    """Add a listener. It may be called from any thread, one call at a time, and must not block."""
+    return heard_by(*_listeners.get(), listener)
+
+
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    token = _listeners.set((*_listeners.get(), listener))
+def heard_by(*only: Listener) -> Iterator[None]:
+    token = _listeners.set(only)
     try:
         yield
     finally:

@@ -1,0 +1,131 @@
+"""Running a graph on a distributed client."""
+
+import pkgutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+import dask
+from dask.core import flatten
+from distributed import Client, Worker, get_worker, span
+from distributed.utils import All, key_split_group
+
+import rpdask
+from rpdask.graphs.events import Event, Listener, emit
+from rpdask.graphs.tasks import Graph, guarded
+
+# Constants travel in the graph on purpose: scattered data is lost with its worker.
+_ANY_GRAPH_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+_SECONDS_TO_DRAIN = 10
+
+_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+_receivers: dict[str, Listener] = {}
+
+
+def run_graph(
+    client: Client, phase: str, graph: Graph, keys: list[Any], report: Listener | None, keep: bool
+) -> list[Any]:
+    """The results, nested as `keys` are; with `keep`, their finished futures."""
+    check_installs(client)
+    with _relayed(client, report) as relay:
+        with span("rpdask", phase), dask.config.set(_ANY_GRAPH_SIZE):
+            nested = client.get(guarded(graph, relay), keys, sync=False)
+        futures = list(flatten(nested))
+        try:
+            if not keep:
+                return client.gather(nested)
+            client.sync(All, [_finished(future) for future in futures], quiet_exceptions=Exception)
+            return nested
+        except BaseException as error:
+            # A traceback that is kept would keep the futures, and so the work, alive.
+            for future in futures:
+                future.release()
+            if isinstance(error, Exception) and client.status == "running":
+                _drain(client, graph)
+            raise
+
+
+async def _finished(future: Any) -> None:
+    """Unlike `distributed.wait`, this raises the first error without awaiting the other tasks."""
+    await future._state.wait()
+    if future.status != "finished":
+        await future
+
+
+def _drain(client: Client, graph: Graph) -> None:
+    """Let running tasks end, or they would write into an output that is being cleared away."""
+    layers = set(map(key_split_group, graph))
+    deadline = time.monotonic() + _SECONDS_TO_DRAIN
+    with suppress(OSError):
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            if not any(client.run(_is_running, layers, on_error="ignore").values()):
+                return
+
+
+def _is_running(layers: set[str], dask_worker: Worker) -> bool:
+    return any(key_split_group(task.key) in layers for task in dask_worker.state.executing)
+
+
+def check_installs(client: Client) -> None:
+    """Refuse a scheduler or workers that lack this version of rpdask. Each is asked once."""
+    # A function of the standard library, since ours would not unpickle where rpdask is missing.
+    ask = (pkgutil.resolve_name, "rpdask:__version__")
+    versions = {}
+    if client not in _checked:
+        try:
+            versions["the scheduler"] = client.run_on_scheduler(*ask)
+        except ImportError as error:
+            versions["the scheduler"] = error
+    workers = set(client.nthreads())
+    if not workers:
+        emit("waiting")
+    if unchecked := sorted(workers - _checked.get(client, set())):
+        answers = client.run(*ask, workers=unchecked, on_error="return")
+        versions |= {f"worker {address}": answer for address, answer in answers.items()}
+    _refuse_others(versions)
+    _checked[client] = workers
+
+
+def _refuse_others(versions: dict[str, Any]) -> None:
+    faults = [
+        f"{name} has " + (f"rpdask {version}" if isinstance(version, str) else "no rpdask")
+        for name, version in versions.items()
+        # An OSError is a worker that has just left.
+        if version != rpdask.__version__ and not isinstance(version, OSError)
+    ]
+    if faults:
+        more = f" and {len(faults) - 5} more differ" if len(faults) > 5 else ""
+        raise RuntimeError(
+            f"{', '.join(faults[:5])}{more}: install rpdask {rpdask.__version__} there"
+        )
+
+
+@contextmanager
+def _relayed(client: Client, report: Listener | None) -> Iterator[Listener | None]:
+    """A listener that workers can call, whose events reach `report` through the scheduler."""
+    if report is None:
+        yield None
+        return
+    topic, token = f"rpdask-tasks-{client.id}", uuid4().hex
+    if topic not in client._event_handlers:
+        client.subscribe_topic(topic, _receive)
+    _receivers[token] = report
+    try:
+        yield partial(_send, topic, token)
+    finally:
+        del _receivers[token]
+
+
+def _send(topic: str, token: str, event: Event) -> None:
+    get_worker().log_event(topic, {"token": token, "event": event})
+
+
+def _receive(stamped: tuple[float, dict[str, Any]]) -> None:
+    _, message = stamped
+    if report := _receivers.get(message["token"]):
+        report(message["event"])
