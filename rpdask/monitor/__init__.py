@@ -1,0 +1,1 @@
+"""Displays of a run: terminal, notebook, dashboard page, metrics and the report."""

@@ -1,0 +1,59 @@
+"""Attaching the displays to a run."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Literal, get_args
+
+from rpdask.graphs.events import Listener, emit, listening
+from rpdask.graphs.run import active_client
+from rpdask.monitor.state import Run
+from rpdask.monitor.terminal import Terminal, print_json
+
+Mode = Literal["text", "quiet", "json"]
+
+
+@contextmanager
+def progress(mode: Mode = "text", dashboard: bool = False) -> Iterator[Run]:
+    """Show what rpdask computes inside the block.
+
+    `mode` is "text" (a bar on a terminal, plain lines in a log, charts in a notebook), "json" (one
+    event a line on standard output) or "quiet". `dashboard` adds the rpdask page and metrics to
+    the active client's scheduler. The block's value follows the run: `.seconds` has the time of
+    each phase.
+    """
+    if mode not in get_args(Mode):
+        raise ValueError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
+    client = active_client()
+    if dashboard and not client:
+        raise ValueError("dashboard=True needs an active Dask client")
+    run = Run()
+    with ExitStack() as displays:
+        displays.enter_context(listening(run.hear))
+        if mode != "quiet":
+            displays.enter_context(listening(_display(run, mode)))
+        if client:
+            from rpdask.monitor.dashboard import page_address, publishing
+
+            if dashboard:
+                displays.enter_context(publishing(client))
+            if url := page_address(client) if dashboard else client.dashboard_link:
+                emit("dashboard", url=url)
+        status = "failed"
+        try:
+            yield run
+            status = "finished"
+        finally:
+            emit("end", status=status)
+
+
+def _display(run: Run, mode: Mode) -> Listener:
+    if mode == "json":
+        return partial(print_json, sys.stdout)
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        from rpdask.monitor.notebook import Cell
+
+        return Cell(run)
+    return Terminal(run, sys.stderr)
