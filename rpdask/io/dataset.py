@@ -1,0 +1,44 @@
+"""Rows, and what a source says about them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.array as da
+
+from rpdask.io.location import Location
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The dimensions of an N-D array that were flattened into rows."""
+
+    shape: tuple[int, ...]
+    dimensions: tuple[str, ...]
+    # xarray's coordinates on those dimensions; None for a plain array.
+    coords: Any = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    rows: da.Array
+    # Both are vectors on the row chunks of `rows`.
+    weights: da.Array | None = None
+    ids: da.Array | None = None
+    columns: list[str] | None = None
+    name: str = "X"
+    # The data is in this process, so threads serve better than workers.
+    in_memory: bool = False
+    grid: Grid | None = None
+    # The files or stores that the rows are read from.
+    locations: tuple[Location, ...] = field(default=(), repr=False)
+
+    def unflatten(self, per_row: Any) -> Any:
+        """A value for each row, laid out in the source's other dimensions."""
+        if self.grid is None:
+            return per_row
+        shaped = per_row.reshape(self.grid.shape)
+        if self.grid.coords is None:
+            return shaped
+        import xarray
+
+        return xarray.DataArray(shaped, self.grid.coords, self.grid.dimensions)

@@ -1,0 +1,52 @@
+"""N-D arrays as rows: one dimension holds the features, and the others count the rows."""
+
+from dataclasses import replace
+from math import prod
+
+import dask.array as da
+import numpy as np
+
+from rpdask.io.arrays import is_sparse
+from rpdask.io.chunking import block_rows, regroup
+from rpdask.io.dataset import Dataset, Grid
+
+
+def flattened(dataset: Dataset, axis: int | str) -> Dataset:
+    array = dataset.rows
+    if not isinstance(axis, int) or not -array.ndim <= axis < array.ndim:
+        raise ValueError(
+            f"{dataset.name} has no dimension {axis!r}: give feature_dim as an axis number "
+            f"of its shape {array.shape}"
+        )
+    if is_sparse(array._meta) and axis % 2 == 0:
+        raise ValueError(f"{dataset.name} is sparse, so its features must be its columns")
+    array = da.moveaxis(array, axis, -1)
+    shape, width = array.shape[:-1], array.shape[-1]
+    if len(shape) > 1:
+        grid = Grid(shape, tuple(f"dim_{i}" for i in range(len(shape))))
+        dataset = replace(dataset, grid=dataset.grid or grid)
+        array = array.rechunk(_slabs(shape, block_rows(width)), method="tasks").reshape(-1, width)
+    return replace(dataset, rows=regroup(array, block_rows(width)) if shape else array)
+
+
+def _slabs(shape: tuple[int, ...], target: int) -> tuple[int, ...]:
+    """The chunk shape whose chunks are runs of about `target` rows once flattened."""
+    lengths = [max(1, min(n, target // max(1, prod(shape[i + 1 :])))) for i, n in enumerate(shape)]
+    return (*lengths, -1)
+
+
+def without_nodata(rows: da.Array, nodata: list[float]) -> da.Array:
+    """NaN in place of the given values."""
+    if is_sparse(rows._meta):
+        raise ValueError("nodata does not apply to sparse rows")
+    dtype = np.result_type(rows.dtype, np.float32)
+    # A float32 array holds -3.4e38 only as the nearest float32.
+    marks = np.array(nodata, rows.dtype if rows.dtype.kind == "f" else None)
+    return rows.map_blocks(_masked, marks.tolist(), dtype, meta=np.empty((0, 0), dtype))
+
+
+def _masked(block: np.ndarray, marks: list[float], dtype: np.dtype) -> np.ndarray:
+    result = block.astype(dtype)
+    for mark in marks:
+        result[block == mark] = np.nan
+    return result

@@ -1,0 +1,104 @@
+"""A path or URL, on whichever file system holds it."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from glob import has_magic
+from typing import IO, Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from rpdask.io.extras import require
+
+
+def printable(path: Any) -> str:
+    """A path or URL without the user, password and query, where credentials may stand."""
+    return re.sub(r"(?<=://)[^/]*@|\?[^/=]*=.*", "", str(path)) if "://" in str(path) else str(path)
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    fs: fsspec.AbstractFileSystem
+    # Absolute, because workers have their own working folders.
+    path: str
+    name: str
+
+    @classmethod
+    def of(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "Location":
+        if isinstance(path, Location):
+            return path
+        text = os.fspath(path)
+        if not text:
+            raise ValueError("the path is empty")
+        if "://" not in text:
+            return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(text), text)
+        if text.startswith("s3"):
+            require("s3fs")
+        # A cached listing would hide what was written since.
+        options = {"use_listings_cache": False, **(storage_options or {})}
+        fs, inner = fsspec.url_to_fs(text, **options)
+        return cls(fs, inner.rstrip("/"), printable(text))
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __truediv__(self, child: str) -> "Location":
+        return Location(self.fs, f"{self.path}/{child}", f"{self.name.rstrip('/')}/{child}")
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def basename(self) -> str:
+        return posixpath.basename(printable(self.path) if "://" in self.path else self.path)
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.basename)[1].lower()
+
+    def exists(self) -> bool:
+        return self.fs.exists(self.path)
+
+    def size(self) -> int:
+        return self.fs.size(self.path)
+
+    def open(self, mode: str = "rb", **options: Any) -> IO[bytes]:
+        return self.fs.open(self.path, mode, **options)
+
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        return self.fs.cat_file(self.path, start=start, end=stop)
+
+    def store(self) -> Any:
+        """What zarr opens."""
+        return self.path if self.local else self.fs.get_mapper(self.path)
+
+    def is_zarr(self) -> bool:
+        return any((self / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+    def matches(self) -> list["Location"]:
+        """Itself if it exists, else what it matches as a glob."""
+        if self.exists():
+            return [self]
+        found = self.fs.glob(self.path) if has_magic(self.path) else []
+        if not found:
+            raise FileNotFoundError(f"{self}: no such file or folder")
+        return self._in_order(found)
+
+    def files(self) -> list["Location"]:
+        """Itself if it is a file, else the files below it, less hidden and bookkeeping ones."""
+        if self.fs.isfile(self.path):
+            return [self]
+        below = self.fs.find(self.path)
+        return self._in_order([p for p in below if not re.search(r"/[._]", p[len(self.path) :])])
+
+    def _in_order(self, paths: list[str]) -> list["Location"]:
+        paths = sorted(paths, key=_numbers_by_value)
+        names = paths if self.local else [printable(self.fs.unstrip_protocol(p)) for p in paths]
+        return [Location(self.fs, path, name) for path, name in zip(paths, names, strict=True)]
+
+
+def _numbers_by_value(path: str) -> list[Any]:
+    return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"([0-9]+)", path))]

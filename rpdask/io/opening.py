@@ -1,0 +1,121 @@
+"""From any source to checked rows."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rpdask.io import grids
+from rpdask.io.arrays import held
+from rpdask.io.chunking import with_row_chunks
+from rpdask.io.dataset import Dataset
+from rpdask.io.formats import is_path, is_paths, locate, read_source
+from rpdask.io.options import ReadOptions
+
+# What file systems call the facts that change with the contents of a file.
+_STAMPS = ("size", "mtime", "ino", "ETag", "etag", "LastModified", "last_modified", "created")
+
+
+def open_array(source: Any, **options: Any) -> da.Array:
+    """Any array, table, path or URL as a 2-D Dask array of whole rows. See `ReadOptions`."""
+    return open_dataset(source, **options).rows
+
+
+def open_dataset(source: Any, **options: Any) -> Dataset:
+    """As `open_array`, with the weights, ids and names that go with the rows."""
+    chosen = ReadOptions(**options)
+    if isinstance(source, Dataset):
+        return source if chosen.weights is None else _with_weights(source, chosen)
+    dataset = read_source(source, chosen)
+    _check_numbers(dataset)
+    if chosen.feature_dim is not None and (dataset.grid is None or dataset.rows.ndim > 2):
+        dataset = grids.flattened(dataset, chosen.feature_dim)
+    _check_shape(dataset)
+    if chosen.nodata is not None:
+        dataset = replace(dataset, rows=grids.without_nodata(dataset.rows, [chosen.nodata]))
+    if dataset.ids is not None:
+        dataset = replace(dataset, ids=_per_row(dataset.ids, dataset, "id_column"))
+    if dataset.weights is not None:
+        return replace(dataset, weights=_per_row(dataset.weights, dataset, "weights"))
+    return dataset if chosen.weights is None else _with_weights(dataset, chosen)
+
+
+# Some of the wording below is what scikit-learn's estimator checks look for.
+def _check_numbers(dataset: Dataset) -> None:
+    name, dtype, shape = dataset.name, dataset.rows.dtype, dataset.rows.shape
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {dtype}")
+    if dtype.kind not in "biuf":
+        held_values = "strings" if dtype.kind in "SUT" else f"values of dtype {dtype}"
+        raise ValueError(f"{name} holds {held_values}, not numbers")
+    if shape[0] == 0:
+        raise ValueError(
+            f"{name} has no rows: 0 sample(s) (shape={shape}) while a minimum of 1 is required."
+        )
+    if 0 in shape:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+
+
+def _check_shape(dataset: Dataset) -> None:
+    name, shape = dataset.name, dataset.rows.shape
+    if len(shape) == 1:
+        raise ValueError(
+            f"{name} is a 1D array of {shape[0]} values. Reshape your data: (-1, 1) for one "
+            "feature, or (1, -1) for one row"
+        )
+    if len(shape) > 2:
+        raise ValueError(f"{name} has shape {shape}: set feature_dim to the axis of the features")
+
+
+def _with_weights(dataset: Dataset, options: ReadOptions) -> Dataset:
+    source = options.weights
+    if is_path(source):
+        try:
+            stored = read_source(source, ReadOptions(storage_options=options.storage_options))
+        except FileNotFoundError as error:
+            raise ValueError(f"weights: {error}, nor a column of {dataset.name}") from None
+        weights = _per_row(stored.rows, dataset, "weights")
+        return replace(dataset, weights=weights, locations=dataset.locations + stored.locations)
+    source = getattr(source, "data", source) if hasattr(source, "dims") else source
+    if not isinstance(source, da.Array):
+        source = np.asarray(source, np.float64)
+        source = np.broadcast_to(source, dataset.rows.shape[:1]) if source.ndim == 0 else source
+    elif source.ndim:
+        source = read_source(source, ReadOptions()).rows
+    return replace(dataset, weights=_per_row(source, dataset, "weights"))
+
+
+def _per_row(values: Any, dataset: Dataset, option: str) -> da.Array:
+    """One value a row, on the row chunks of the dataset."""
+    count, sizes = dataset.rows.shape[0], dataset.rows.chunks[0]
+    if values.shape not in ((count,), (count, 1), dataset.grid and dataset.grid.shape):
+        raise ValueError(f"{option} has shape {values.shape}, but {dataset.name} has {count} rows")
+    if option == "weights" and values.dtype.kind not in "biuf":
+        raise ValueError(f"weights must be numbers, not {values.dtype}")
+    vector = values if values.ndim == 1 else values.reshape(-1)
+    return held(vector, sizes) if isinstance(vector, np.ndarray) else with_row_chunks(vector, sizes)
+
+
+def fingerprint(source: Any, **options: Any) -> str:
+    """A digest that changes with a stored source's files or the options. It reads no data."""
+    if not is_paths(source):
+        raise TypeError(f"only files have a fingerprint, not {type(source).__name__}")
+    chosen = ReadOptions(**options)
+    locations = locate(source, chosen)
+    if is_path(chosen.weights):
+        with suppress(FileNotFoundError):  # Then it names a column.
+            locations += locate(chosen.weights, chosen)
+    shown = {field.name: getattr(chosen, field.name) for field in fields(chosen) if field.repr}
+    digest = hashlib.sha256(json.dumps(shown, default=os.fspath).encode())
+    for location in locations:
+        for path, info in sorted(location.fs.find(location.path, detail=True).items()):
+            stamps = (info.get(key) for key in _STAMPS)
+            digest.update(repr((path, *stamps)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,140 @@
+"""Stored arrays, end to end, as one Dask array whose every block is a single read task."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from math import prod
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from dask.layers import ArrayBlockwiseDep, ArraySliceDep
+
+from rpdask.io.chunking import block_rows, even_runs, joined, regroup, sparse_width
+
+Span = tuple[str, Callable[[Any], Any], slice]
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    # Takes a slice of rows; with over two dimensions, a tuple of slices.
+    read: Callable[[Any], Any]
+    # Lengths of the runs of rows that are decoded whole. None where any row can be reached.
+    runs: Sequence[int] | None = None
+    # The shape of a stored chunk, for a part with over two dimensions.
+    tile: tuple[int, ...] | None = None
+    # Set where `read` gives CSR.
+    nonzeros: int | None = None
+
+
+def stack(parts: list[Part], width: int | None = None) -> da.Array:
+    """The rows of all parts. `width` sizes the blocks as for rows of that many values."""
+    parts = [part for part in parts if part.shape[0]] or parts[:1]
+    first = parts[0]
+    for part in parts:
+        if part.shape[1:] != first.shape[1:]:
+            raise ValueError(f"{part.name} has shape {part.shape}, but {first.name} {first.shape}")
+    meta: Any = np.empty((0,) * len(first.shape), np.result_type(*{p.dtype for p in parts}))
+    if first.nonzeros is not None:
+        from scipy.sparse import csr_array
+
+        meta, width = csr_array(meta), sparse_width(first.shape, first.nonzeros)
+    target = block_rows(width or prod(first.shape[1:]))
+    if all(part.runs is None for part in parts):
+        sizes = even_runs(sum(part.shape[0] for part in parts), target) or [0]
+    else:
+        runs = (run for part in parts for run in part.runs or even_runs(part.shape[0], target))
+        sizes = joined(runs, target)
+    spans = _Spans(parts, (tuple(sizes), *((length,) for length in first.shape[1:])))
+    axes = tuple(range(meta.ndim))
+    read = da.blockwise(
+        _read_block, axes, spans, axes, meta.dtype, None, name=spans.name, meta=meta,
+        new_axes=dict(zip(axes, spans.chunks, strict=True)), align_arrays=False,
+    )  # fmt: skip
+    return regroup(read, target)
+
+
+class _Spans(ArrayBlockwiseDep):
+    """For each block, the pieces of parts that make it up."""
+
+    def __init__(self, parts: list[Part], chunks: tuple[tuple[int, ...], ...]) -> None:
+        super().__init__(chunks)
+        self.name = f"rpdask-read-{uuid4().hex}"
+        self.readers = [(part.name, part.read) for part in parts]
+        self.part_starts = [0, *accumulate(part.shape[0] for part in parts)]
+        self.block_starts = [0, *accumulate(chunks[0])]
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+    def __getitem__(self, index: tuple[int, ...]) -> list[Span]:
+        start, stop = self.block_starts[index[0] : index[0] + 2]
+        spans = []
+        while start < stop:
+            part = bisect_right(self.part_starts, start) - 1
+            offset, end = self.part_starts[part], min(stop, self.part_starts[part + 1])
+            spans.append((*self.readers[part], slice(start - offset, end - offset)))
+            start = end
+        return spans
+
+
+def _read_block(spans: list[Span], dtype: np.dtype) -> Any:
+    pieces = []
+    for name, read, rows in spans:
+        with reading(f"{name}, rows {rows.start} to {rows.stop - 1}"):
+            pieces.append(read(rows).astype(dtype, copy=False))
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces, dtype=dtype)
+    from scipy.sparse import vstack
+
+    return vstack(pieces, format="csr")
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Name the source in a library's error. An OSError stays one, since a retry may cure it."""
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        if name in cause:
+            raise
+        kind = OSError if isinstance(error, OSError) else ValueError
+        raise kind(f"{name}: {cause}") from error
+
+
+def lazy(parts: list[Part]) -> da.Array:
+    """As `stack`, for parts of any number of dimensions."""
+    if not parts[0].shape:
+        raise ValueError(f"{parts[0].name} holds a single value, not rows")
+    if len(parts[0].shape) <= 2:
+        return stack(parts)
+    return da.concatenate([_tiled(part) for part in parts])
+
+
+def _tiled(part: Part) -> da.Array:
+    limit = block_rows(1) * part.dtype.itemsize
+    chunks = da.core.normalize_chunks(
+        "auto", part.shape, limit, part.dtype, previous_chunks=part.tile
+    )
+    axes = tuple(range(len(part.shape)))
+    return da.blockwise(
+        _read_tile, axes, ArraySliceDep(chunks), axes, part.name, None, part.read, None,
+        name=f"rpdask-read-{uuid4().hex}", meta=np.empty((0,) * len(axes), part.dtype),
+        new_axes=dict(zip(axes, chunks, strict=True)), align_arrays=False,
+    )  # fmt: skip
+
+
+def _read_tile(where: tuple[slice, ...], name: str, read: Callable[[Any], Any]) -> np.ndarray:
+    with reading(name):
+        return read(where)

@@ -1,0 +1,105 @@
+"""Chunks of a local 2-D Zarr array, decoded straight into their block.
+
+zarr's own read costs an event-loop trip for each chunk and one more copy of every value.
+"""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+from zarr.storage import LocalStore
+
+
+@dataclass(frozen=True)
+class DirectReader:
+    folder: str
+    # A chunk's key, with a place for its row and column index.
+    key: str
+    chunk: tuple[int, ...]
+    width: int
+    dtype: np.dtype
+    fill: Any
+    # None where the chunks are not compressed, so that any row can be reached.
+    codec: Any
+
+    def __call__(self, rows: slice) -> np.ndarray:
+        height, breadth = self.chunk
+        first, last = rows.start // height, (rows.stop - 1) // height
+        # A compressed chunk is decoded whole, with the padding that an edge chunk has.
+        start, stop = rows.start, rows.stop
+        if self.codec is not None:
+            start, stop = first * height, (last + 1) * height
+        block = np.empty((stop - start, self.width), self.dtype)
+        for i in range(first, last + 1):
+            top = max(start, i * height)
+            band = block[top - start : (i + 1) * height - start]
+            tile = band if breadth == self.width else np.empty((len(band), breadth), self.dtype)
+            for j, left in enumerate(range(0, self.width, breadth)):
+                self._decode(self.key.format(i, j), top - i * height, tile)
+                if tile is not band:
+                    band[:, left : left + breadth] = tile[:, : self.width - left]
+        return block[rows.start - start : rows.stop - start]
+
+    def _decode(self, key: str, skipped_rows: int, out: np.ndarray) -> None:
+        try:
+            with open(f"{self.folder}/{key}", "rb", buffering=0 if self.codec else -1) as file:
+                self._decode_file(file, skipped_rows, out)
+        except FileNotFoundError:
+            # On a worker that cannot see the store, every chunk would pass for an absent one.
+            os.stat(self.folder)
+            out[...] = self.fill
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(f"chunk {key} is truncated or damaged ({error})") from error
+
+    def _decode_file(self, file: Any, skipped_rows: int, out: np.ndarray) -> None:
+        if self.codec is None:
+            if os.fstat(file.fileno()).st_size != self.chunk[0] * out[0].nbytes:
+                raise ValueError("wrong length")
+            file.seek(skipped_rows * out[0].nbytes)
+            file.readinto(out.reshape(-1).view(np.uint8))
+            return
+        data = file.read()
+        if _stated_sizes(self.codec.codec_id, data) not in ((out.nbytes, len(data)), None):
+            raise ValueError("wrong length")
+        self.codec.decode(data, out=out.reshape(-1).view(np.uint8))
+
+
+def _stated_sizes(codec: str, data: bytes) -> tuple[int, int] | None:
+    """Decoded and encoded length by a chunk's header. The decoders accept a short chunk."""
+    if codec == "blosc":
+        return int.from_bytes(data[4:8], "little"), int.from_bytes(data[12:16], "little")
+    # A Zstandard frame header (RFC 8878, section 3.1.1.1).
+    flags = data[4] if len(data) > 4 else 0
+    single_segment = flags >> 5 & 1
+    length = (single_segment, 2, 4, 8)[flags >> 6]
+    start = 6 - single_segment + (0, 1, 2, 4)[flags & 3]
+    size = int.from_bytes(data[start : start + length], "little") + 256 * (length == 2)
+    return (size, len(data)) if length else None
+
+
+def direct_reader(array: zarr.Array) -> DirectReader | None:
+    """A reader for the usual layouts: C order, with Zstandard, Blosc or no compression."""
+    if type(array.store) is not LocalStore or array.ndim != 2 or array.dtype.kind not in "biuf":
+        return None
+    metadata: Any = array.metadata.to_dict()
+    dtype = array.dtype
+    if array.metadata.zarr_format == 2:
+        if metadata["filters"] or metadata["order"] != "C":
+            return None
+        names = [codec.codec_id for codec in array.compressors]  # type: ignore[union-attr]
+    else:
+        serializer, *compressors = metadata["codecs"]
+        if serializer["name"] != "bytes":
+            return None
+        dtype = dtype.newbyteorder(serializer.get("configuration", {}).get("endian", "="))
+        names = [codec["name"] for codec in compressors]
+    if names not in ([], ["zstd"], ["blosc"]):
+        return None
+    codec = numcodecs.get_codec({"id": names[0]}) if names else None
+    fill = 0 if array.fill_value is None else array.fill_value
+    folder = str(array.store.root.absolute() / array.path)
+    key = array.metadata.encode_chunk_key((0, 1)).replace("0", "{0}").replace("1", "{1}")
+    return DirectReader(folder, key, array.chunks, array.shape[1], dtype, fill, codec)
