@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from contextlib import ExitStack
 from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
@@ -20,23 +19,32 @@ class _SharedLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limited: ThreadpoolController | None = None
-        self._limits = ExitStack()
+        self._before: dict[str, int] = {}
 
     def __enter__(self) -> None:
         with self._lock:
-            libraries = _libraries(len(sys.modules))
-            if libraries is not self._limited:
-                self._limits.enter_context(libraries.limit(limits=1))
-                self._limited = libraries
+            for library in _libraries(len(sys.modules)).lib_controllers:
+                self._before.setdefault(library.filepath, library.num_threads)
+            # By every thread, since some libraries keep a limit for each.
+            _set_threads(dict.fromkeys(self._before, 1))
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
-                self._limits.close()
-                self._limited = None
+                _set_threads(self._before)
+                self._before = {}
+
+
+def _set_threads(threads: dict[str, int]) -> None:
+    libraries = _libraries(len(sys.modules))
+    for library in libraries.lib_controllers:
+        if library.filepath in threads:
+            library.set_num_threads(threads[library.filepath])
+    # threadpoolctl now ignores other threads' changes, until this thread leaves a limit's block.
+    with libraries.limit(limits=None):
+        pass
 
 
 one_blas_thread = _SharedLimit()

@@ -14,6 +14,7 @@ from dask.base import get_scheduler, unpack_collections
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 
+from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import emit, listeners
 from rpdask.graphs.progress import Progress
 from rpdask.graphs.tasks import Graph, flat_graph, guarded
@@ -93,12 +94,14 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, local: bool, keep: bool) ->
     graph, keys = flat_graph(lazy), [collection.__dask_keys__() for collection in lazy]
     progress = Progress(phase, rows, graph) if listeners() else None
     try:
-        if client := active_client(local):
-            from rpdask.graphs.cluster import run_graph
+        # Also held here, since only this thread can override a limit that its caller has set.
+        with one_blas_thread:
+            if client := active_client(local):
+                from rpdask.graphs.cluster import run_graph
 
-            results = run_graph(client, phase, graph, keys, progress, keep)
-        else:
-            results = _run_here(guarded(graph, progress), keys, local)
+                results = run_graph(client, phase, graph, keys, progress, keep)
+            else:
+                results = _run_here(guarded(graph, progress), keys, local)
     finally:
         if progress:
             progress.close()

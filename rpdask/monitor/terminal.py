@@ -38,6 +38,10 @@ class Terminal:
                 self._show_phase(event["time"])
             case "compiling" | "waiting" if kind not in self._said:
                 self._say(DELAYS[kind])
+            case "skipped":
+                self._say(f"{event['step']} -> {event['output']}: unchanged, so skipped")
+            case "resumed":
+                self._say(f"resuming after {_text(event['passes'])}")
             case "retry":
                 self._say(f"trying a task again after {event['error']}")
             case "result":

@@ -1,0 +1,53 @@
+import dask
+import pytest
+
+import rpdask
+from rpdask.graphs.run import compute
+from rpdask.graphs.tasks import flat_graph, guarded
+
+HIDE = "import sys; sys.hidden = sys.modules.get('rpdask'); sys.modules['rpdask'] = None"
+SHOW = "import sys; del sys.modules['rpdask']; sys.hidden and sys.modules.update(rpdask=sys.hidden)"
+
+
+@pytest.fixture
+def worker(client):
+    return min(client.nthreads())
+
+
+@pytest.fixture
+def old_worker(client, worker):
+    setting = "import rpdask; rpdask.__version__ = {!r}".format
+    client.run(exec, setting("0.0.1"), {}, workers=[worker])
+    yield worker
+    client.run(exec, setting(rpdask.__version__), {}, workers=[worker])
+
+
+def test_a_worker_without_rpdask_is_named(client, worker):
+    client.run(exec, HIDE, {}, workers=[worker])
+    try:
+        with pytest.raises(RuntimeError) as refusal:
+            compute("p", dask.delayed(abs)(-1))
+    finally:
+        client.run(exec, SHOW, {}, workers=[worker])
+    wanted = f"install rpdask {rpdask.__version__} there"
+    assert str(refusal.value) == f"worker {worker} has no rpdask: {wanted}"
+    assert compute("p", dask.delayed(abs)(-1)) == (1,)
+
+
+def test_a_worker_with_another_version_is_named(client, old_worker):
+    with pytest.raises(RuntimeError, match=f"^worker {old_worker} has rpdask 0.0.1: install"):
+        compute("p", dask.delayed(abs)(-1))
+
+
+def test_a_task_refuses_another_version_on_a_worker_that_joined_late(client, old_worker):
+    task = dask.delayed(abs)(-1)
+    with pytest.raises(RuntimeError, match=r"has rpdask 0\.0\.1: install"):
+        client.get(guarded(flat_graph([task]), None), task.key, workers=[old_worker])
+
+
+def test_workers_are_asked_once(client, monkeypatch):
+    asked, run = [], client.run
+    monkeypatch.setattr(client, "run", lambda *a, **k: asked.append(a) or run(*a, **k))
+    for _ in range(3):
+        compute("p", dask.delayed(abs)(-1))
+    assert len(asked) == 1
