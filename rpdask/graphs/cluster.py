@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import dask
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, Worker, get_worker, span
 from distributed.utils import All, key_split_group
 
@@ -32,8 +33,10 @@ def run_graph(
     """The results, nested as `keys` are; with `keep`, their finished futures."""
     check_installs(client)
     with _relayed(client, report) as relay:
+        # Given a plain dict, the client would hash every task and constant in it.
+        layer = HighLevelGraph.from_collections(phase, guarded(graph, relay))
         with span("rpdask", phase), dask.config.set(_ANY_GRAPH_SIZE):
-            nested = client.get(guarded(graph, relay), keys, sync=False)
+            nested = client.get(layer, keys, sync=False)
         futures = list(flatten(nested))
         try:
             if not keep:
