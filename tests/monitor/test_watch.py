@@ -1,0 +1,131 @@
+import io
+import json
+import re
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import rpdask
+from rpdask.graphs.events import emit
+from rpdask.graphs.run import compute
+from rpdask.monitor.state import Run
+from rpdask.monitor.terminal import Terminal
+
+
+def work(phase="sums"):
+    compute(phase, da.ones(1000, chunks=100).map_blocks(np.cumsum), rows=1000)
+
+
+class Screen(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def replay(stream, *events):
+    run = Run()
+    terminal = Terminal(run, stream)
+    for kind, time, facts in events:
+        event = {"kind": kind, "time": time, "phase": "sums", "rows": 1_000_000, **facts}
+        run.hear(event)
+        terminal(event)
+    return stream.getvalue()
+
+
+LONG_PHASE = [
+    ("phase", 0, {}),
+    ("progress", 4, {"done": 100_000}),
+    ("progress", 10, {"done": 250_000}),
+]
+
+
+def test_a_terminal_gets_a_bar_with_rate_and_time_left(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    assert replay(Screen(), *LONG_PHASE).rpartition("\r\x1b[K")[2] == (
+        "sums      [####            ]  25% 250,000 of 1,000,000 rows, 25k rows/s, 30.00 s left"
+    )
+
+
+def test_a_narrow_terminal_keeps_rate_and_time_left_on_one_line(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "70")
+    line = replay(Screen(), *LONG_PHASE).rpartition("\r\x1b[K")[2]
+    assert len(line) < 70 and line.endswith("25k rows/s, 30.00 s left")
+
+
+def test_a_log_gets_a_plain_line_every_ten_seconds():
+    assert replay(io.StringIO(), *LONG_PHASE).splitlines() == [
+        "sums      0 of 1,000,000 rows",
+        "sums      250,000 of 1,000,000 rows, 25k rows/s, 30.00 s left",
+    ]
+
+
+def test_passes_under_one_name_are_one_phase_and_a_summary_follows(capsys):
+    with rpdask.progress() as run:
+        work("learn"), work("learn"), work("labels")
+        emit("compiling"), emit("compiling")
+        emit("sizes", sizes=[400, 600])
+    out, err = capsys.readouterr()
+    assert out == "" and "\r" not in err
+    assert re.findall(r"(\w+) +done: ([\d,]+) rows", err) == [
+        ("learn", "2,000"),
+        ("labels", "1,000"),
+    ]
+    assert err.count("compiling kernels") == 1
+    assert "2 clusters of 400 to 600 rows\nfinished in" in err
+    assert list(run.seconds) == ["learn", "labels"]
+
+
+def test_a_result_is_printed_as_text_without_control_codes(capsys):
+    with rpdask.progress():
+        emit("result", invalid_rows=1234, error=0.123456, columns=["a\x1b[2J", "é"])
+    assert capsys.readouterr().err == "invalid rows: 1,234\nerror: 0.1235\ncolumns: a\\x1b[2J, é\n"
+
+
+def test_json_is_one_valid_object_a_line(capsys):
+    with pytest.raises(ZeroDivisionError), rpdask.progress("json"):
+        work()
+        emit("rounds", errors=[float("nan")])
+        raise ZeroDivisionError
+    out, err = capsys.readouterr()
+    first, *_, rounds, end = map(json.loads, out.splitlines())
+    assert (first["kind"], rounds["errors"], end["status"], err) == ("phase", [None], "failed", "")
+
+
+def test_quiet_prints_nothing_but_keeps_time(capsys):
+    with rpdask.progress("quiet") as run:
+        work()
+    assert capsys.readouterr() == ("", "")
+    assert (run.status, list(run.seconds)) == ("finished", ["sums"])
+
+
+def test_the_dashboards_address_is_shown_and_the_scheduler_left_alone(client, cluster, capsys):
+    plugins = set(cluster.scheduler.plugins)
+    with rpdask.progress():
+        work()
+    assert f"dashboard: {client.dashboard_link}" in capsys.readouterr().err
+    assert set(cluster.scheduler.plugins) == plugins
+
+
+@pytest.mark.parametrize("options", [{"mode": "loud"}, {"dashboard": True}])
+def test_impossible_options_are_refused(options):
+    with pytest.raises(ValueError, match=next(iter(options))), rpdask.progress(**options):
+        pass
+
+
+def test_a_notebook_gets_one_output_that_is_redrawn():
+    pytest.importorskip("ipykernel")
+    from jupyter_client.manager import run_kernel
+
+    cell = """
+import dask.array, rpdask
+from rpdask.graphs.run import compute
+with rpdask.progress():
+    compute("sums", dask.array.ones(1000, chunks=100).sum(), rows=1000)
+"""
+    messages = []
+    with run_kernel() as kernel:
+        kernel.execute_interactive(cell, output_hook=messages.append, timeout=120)
+    drawings = [message for message in messages if "display_data" in message["msg_type"]]
+    assert [message["msg_type"] for message in drawings].count("display_data") == 1
+    last = drawings[-1]["content"]["data"]["text/html"]
+    assert "finished" in last and "1,000 rows" in last
