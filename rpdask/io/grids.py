@@ -25,14 +25,15 @@ def flattened(dataset: Dataset, axis: int | str) -> Dataset:
     if len(shape) > 1:
         grid = Grid(shape, tuple(f"dim_{i}" for i in range(len(shape))))
         dataset = replace(dataset, grid=dataset.grid or grid)
-        array = array.rechunk(_slabs(shape, block_rows(width)), method="tasks").reshape(-1, width)
+        array = array.rechunk((*slabs(shape, block_rows(width)), -1), method="tasks")
+        array = array.reshape(-1, width)
     return replace(dataset, rows=regroup(array, block_rows(width)) if shape else array)
 
 
-def _slabs(shape: tuple[int, ...], target: int) -> tuple[int, ...]:
+def slabs(shape: tuple[int, ...], target: int) -> tuple[int, ...]:
     """The chunk shape whose chunks are runs of about `target` rows once flattened."""
     lengths = [max(1, min(n, target // max(1, prod(shape[i + 1 :])))) for i, n in enumerate(shape)]
-    return (*lengths, -1)
+    return tuple(lengths)
 
 
 def without_nodata(rows: da.Array, nodata: list[float]) -> da.Array:

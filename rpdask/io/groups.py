@@ -17,6 +17,11 @@ PartAt = Callable[[str], Part]
 
 
 def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> Dataset:
+    if options.array is None:
+        # A group that rpdask wrote says where its rows and ids are.
+        defaults = root.attrs.get("rpdask", {}).get("read", {})
+        unset = {key: value for key, value in defaults.items() if getattr(options, key) is None}
+        options = replace(options, **unset)
     path = (options.array or "").strip("/")
     if path not in root if path else True:
         path = choose(name, list(_candidates(root, options)), options.array)
@@ -46,7 +51,8 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     ids = vector(id_column)
     if options.id_column is not None and ids is None:
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
-    return Dataset(rows, vector(options.weights), ids)
+    columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
+    return Dataset(rows, vector(options.weights), ids, columns)
 
 
 def choose(name: str, candidates: list[str], wanted: str | None) -> str:

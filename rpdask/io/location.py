@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shutil
 from dataclasses import dataclass
 from glob import has_magic
 from typing import IO, Any
@@ -70,6 +71,29 @@ class Location:
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self.fs.cat_file(self.path, start=start, end=stop)
+
+    def sibling(self, name: str) -> "Location":
+        path, shown = (posixpath.dirname(text.rstrip("/")) for text in (self.path, self.name))
+        return Location(self.fs, posixpath.join(path, name), posixpath.join(shown, name))
+
+    def children(self) -> list["Location"]:
+        paths = self.fs.ls(self.path, detail=False) if self.fs.isdir(self.path) else []
+        return [self / posixpath.basename(path.rstrip("/")) for path in sorted(paths)]
+
+    def make_folder(self) -> None:
+        # An object store has no folders, and would make a bucket.
+        if self.local:
+            os.makedirs(self.path, exist_ok=True)
+
+    def remove(self) -> None:
+        """Delete the file or folder, if there is one. fsspec's `rm` would take it for a glob."""
+        if not self.local:
+            for path in self.fs.find(self.path):
+                self.fs.rm_file(path)
+        elif os.path.isdir(self.path):
+            shutil.rmtree(self.path, ignore_errors=True)
+        elif self.exists():
+            os.remove(self.path)
 
     def store(self) -> Any:
         """What zarr opens."""

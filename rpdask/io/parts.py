@@ -107,10 +107,9 @@ def reading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
-        if name in cause:
-            raise
-        kind = OSError if isinstance(error, OSError) else ValueError
-        raise kind(f"{name}: {cause}") from error
+        kinds = (FileNotFoundError, PermissionError, OSError)
+        kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
+        raise kind(cause if cause.startswith(name) else f"{name}: {cause}") from error
 
 
 def lazy(parts: list[Part]) -> da.Array:

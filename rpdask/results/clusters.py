@@ -1,0 +1,138 @@
+"""A stored clustering: the model, and what the labelling pass found."""
+
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+
+from rpdask.clustering.model import Model, Totals
+from rpdask.graphs.blocks import shared
+from rpdask.graphs.run import compute
+from rpdask.io.dataset import Dataset
+from rpdask.io.extras import require
+from rpdask.results.examples import examples
+from rpdask.results.per_row import row_writes, write_coordinates
+from rpdask.results.records import load_record, save_record, write_record
+from rpdask.results.staging import location_of, staged
+from rpdask.results.stores import seal, staged_group, write_array
+
+if TYPE_CHECKING:
+    from rpdask.clustering.labelling import Assignment
+
+KIND = "clusters"
+_TABLES = (".csv", ".parquet")
+
+
+def save_model(
+    path: Any, model: Model, overwrite: bool = False, run: dict[str, Any] | None = None
+) -> None:
+    save_record(path, KIND, model, overwrite=overwrite, run=run)
+
+
+def load_model(path: Any, storage_options: dict[str, Any] | None = None) -> Model:
+    return load_record(path, KIND, Model, storage_options)
+
+
+def check_clustering_output(path: Any, *, codes: bool = False, partition: bool = False) -> None:
+    """Refuse what the output's format cannot hold. Cheap, so call it before the fit."""
+    target = location_of(path)
+    if target.suffix not in (".zarr", *_TABLES):
+        raise ValueError(f"{target}: end the output's name with .zarr, .parquet or .csv")
+    if target.suffix in _TABLES:
+        require("pyarrow")
+    if codes and target.suffix != ".zarr":
+        raise ValueError(f"{target}: bucket codes need a .zarr output")
+    if partition and target.suffix not in _TABLES:
+        raise ValueError(f"{target}: partition needs a .parquet or .csv output")
+    if partition and not target.local:
+        raise ValueError(
+            f"{target}: partition needs a local output; at a URL it could be left half-written"
+        )
+
+
+def write_clustering(
+    path: Any,
+    model: Model,
+    dataset: Dataset,
+    assignment: "Assignment",
+    *,
+    codes: da.Array | None = None,
+    overwrite: bool = False,
+    partition: bool = False,
+    run: dict[str, Any] | None = None,
+) -> Totals:
+    """Label the rows in one read, and store the result in the format that `path` names."""
+    check_clustering_output(path, codes=codes is not None, partition=partition)
+    if location_of(path).suffix == ".zarr":
+        return _write_group(path, model, dataset, assignment, codes, overwrite, run or {})
+    from rpdask.results import partitions, tables
+
+    columns = {"label": assignment.labels, "distance": assignment.distances}
+    if model.settings.outliers:
+        columns["outlier_score"] = _scores(assignment, model)
+    with staged(path, overwrite=overwrite, inputs=dataset.locations) as new:
+        writer = (partitions.PartitionWriter if partition else tables.TableWriter)(new, dataset)
+        totals, _ = _label(dataset, assignment.totals, writer.writes(columns))
+        writer.finish(totals.item().sizes, {"settings": asdict(model.settings)})
+    return totals.item()
+
+
+def _write_group(
+    path: Any,
+    model: Model,
+    dataset: Dataset,
+    assignment: "Assignment",
+    codes: da.Array | None,
+    overwrite: bool,
+    run: dict[str, Any],
+) -> Totals:
+    per_row = {
+        "labels": assignment.labels,
+        "distances": assignment.distances,
+        "outlier_scores": _scores(assignment, model),
+    }
+    if dataset.ids is not None:
+        per_row["ids"] = dataset.ids
+    with staged_group(path, overwrite=overwrite, inputs=dataset.locations) as group:
+        start = time.perf_counter()
+        writes = [row_writes(group / name, values, dataset) for name, values in per_row.items()]
+        if codes is not None:
+            writes.append(row_writes(group / "codes", codes, dataset, "projection"))
+        shown = examples(assignment.labels, assignment.distances, len(model.centers))
+        totals, shown = (
+            box.item() for box in _label(dataset, assignment.totals, shown, *writes)[:2]
+        )
+        seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}
+        write_array(group / "sizes", totals.sizes, ["cluster"])
+        write_array(group / "errors", totals.errors, ["cluster"])
+        write_record(group, shown)
+        facts = {
+            **write_record(group, model),
+            "input": dataset.name,
+            "columns": dataset.columns,
+            "rows": int(dataset.rows.shape[0]),
+            "invalid": int(totals.invalid),
+            "outliers": int(totals.outliers),
+            "inertia": totals.inertia,
+            "run": {**run, "seconds": seconds},
+        }
+        write_coordinates(group, dataset)
+        seal(group, KIND, facts)
+    return totals
+
+
+def _label(dataset: Dataset, *lazy: da.Array) -> tuple[Any, ...]:
+    return compute("labels", *lazy, rows=dataset.rows.shape[0], local=dataset.in_memory)
+
+
+def _scores(assignment: "Assignment", model: Model) -> da.Array:
+    from rpdask.clustering.labelling import outlier_scores
+
+    pair = assignment.labels, "i", assignment.distances, "i"
+    return da.blockwise(
+        outlier_scores, "i", *pair, shared(model, "rpdask-model"), None,
+        name=f"rpdask-scores-{uuid4().hex}", meta=np.empty(0, np.float32),
+    )  # fmt: skip

@@ -1,0 +1,31 @@
+"""Values for each row in a Zarr group, laid out as the source was: a vector, or an N-D map."""
+
+import dask.array as da
+
+from rpdask.io.chunking import even_runs, with_row_chunks
+from rpdask.io.dataset import Dataset
+from rpdask.io.grids import slabs
+from rpdask.io.location import Location
+from rpdask.results.stores import VECTOR_ROWS, array_writes
+
+
+def row_writes(at: Location, values: da.Array, dataset: Dataset, *more: str) -> da.Array:
+    """The tasks that store `values`, whose dimensions after the first are named by `more`."""
+    if dataset.grid is None:
+        return array_writes(at, values, ("row", *more))
+    shape = dataset.grid.shape
+    chunk = slabs(shape, VECTOR_ROWS)
+    # Cut at the edges of the chunks first, so that the reshape moves nothing.
+    sizes = [1]
+    for length, step in zip(shape, chunk, strict=True):
+        sizes = [size * run for size in sizes for run in even_runs(length, step)]
+    shaped = with_row_chunks(values, tuple(sizes)).reshape(*shape, *values.shape[1:])
+    return array_writes(at, shaped, (*dataset.grid.dimensions, *more), chunk + values.shape[1:])
+
+
+def write_coordinates(group: Location, dataset: Dataset) -> None:
+    if dataset.grid is not None and dataset.grid.coords:
+        import xarray
+
+        coordinates = xarray.Dataset(coords=dataset.grid.coords).drop_encoding().compute()
+        coordinates.to_zarr(group.store(), mode="a", consolidated=False, zarr_format=3)

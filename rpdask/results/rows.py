@@ -1,0 +1,84 @@
+"""Rows written out again: well-chunked Zarr, or tinyBLAS text."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rpdask.graphs.run import compute
+from rpdask.io import open_dataset
+from rpdask.io.arrays import is_sparse
+from rpdask.io.chunking import block_rows
+from rpdask.io.dataset import Dataset
+from rpdask.io.location import Location
+from rpdask.results.staging import location_of, staged
+from rpdask.results.stores import array_writes, seal, staged_group, write_array
+
+KIND = "rows"
+
+
+def write_rows(
+    path: Any,
+    source: Any,
+    *,
+    overwrite: bool = False,
+    beside: dict[str, np.ndarray] | None = None,
+    run: dict[str, Any] | None = None,
+) -> None:
+    """Store anything that `open_dataset` takes. A Zarr group also keeps the arrays in `beside`."""
+    suffix = location_of(path).suffix
+    if suffix not in (".zarr", ".mat"):
+        raise ValueError(f"{location_of(path)}: end the output's name with .zarr or .mat")
+    dataset = open_dataset(source)
+    if suffix == ".mat":
+        with staged(path, overwrite=overwrite, inputs=dataset.locations) as file:
+            _write_mat(file, dataset)
+        return
+    with staged_group(path, overwrite=overwrite, inputs=dataset.locations) as group:
+        writes, read = _row_writes(group / "rows", dataset), {"array": "rows"}
+        for option, name in (("id_column", "ids"), ("weights", "weights")):
+            if (vector := getattr(dataset, name)) is not None:
+                writes.append(array_writes(group / name, vector, ["row"]))
+                read[option] = name
+        compute("write", *writes, rows=dataset.rows.shape[0], local=dataset.in_memory)
+        for name, values in (beside or {}).items():
+            write_array(group / name, values, _dimensions(name, values, dataset.rows.shape))
+        seal(group, KIND, {"run": run or {}}, read=read)
+
+
+def _row_writes(at: Location, dataset: Dataset) -> list[da.Array]:
+    width = dataset.rows.shape[1]
+    chunks, attributes = (block_rows(width), width), {"columns": dataset.columns}
+    return [array_writes(at, _dense(dataset.rows), ("row", "feature"), chunks, attributes)]
+
+
+def _dense(rows: da.Array) -> da.Array:
+    if not is_sparse(rows._meta):
+        return rows
+    short = rows.rechunk((block_rows(rows.shape[1]), -1), method="tasks")
+    return short.map_blocks(_to_array, meta=np.empty((0, 0), rows.dtype))
+
+
+def _to_array(block: Any) -> np.ndarray:
+    return block.toarray()
+
+
+def _dimensions(name: str, values: np.ndarray, shape: tuple[int, ...]) -> list[str]:
+    dimensions = [f"{name}_{axis}" for axis in range(values.ndim)]
+    if values.shape == shape[:1]:
+        return ["row"]
+    return [*dimensions[:-1], "feature"] if values.shape[1:] == shape[1:] else dimensions
+
+
+def _write_mat(file: Location, dataset: Dataset) -> None:
+    rows = _dense(dataset.rows)
+    # Nine significant digits restore a float32, and the shortest exact form any other number.
+    line = "%.9g\n" if rows.dtype.kind == "b" or rows.dtype.str[1:] in ("f2", "f4") else "%r\n"
+    with file.open("wb") as stream:
+        stream.write(b"%d\n%d\n" % rows.shape)
+        for block in rows.blocks:
+            values = compute("write", block, rows=block.shape[0], local=dataset.in_memory)[
+                0
+            ].ravel()
+            for piece in np.array_split(values, 64):
+                stream.write((line * len(piece) % tuple(piece.tolist())).encode())
