@@ -3,26 +3,27 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rpdask.jobs.fields import option, require_positive
+from rpdask.jobs.fields import option, require_at_least
 
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """The Dask cluster. By default one worker inside this process, with a thread for each core."""
+    """By default, one worker inside this process with a thread for each core."""
 
     workers: int | None = option("start this many worker processes", None)
     threads: int | None = option("threads in each worker process", None)
     memory_limit: str | None = option("memory of each worker process, such as 2GB", None)
     dashboard: str | None = option("serve the dashboard at this [HOST:]PORT", None)
     scheduler: str | None = option("use the running scheduler at this address", None)
-    tls_ca_file: str | None = option("authority that signed a tls:// scheduler", None, path="read")
-    tls_cert: str | None = option("this client's certificate", None, path="read")
-    tls_key: str | None = option("this client's private key", None, path="read")
+    dashboard_page: bool = option("add the rpdask page to that scheduler's dashboard", False)
+    tls_ca_file: str | None = option("authority that signed a tls:// scheduler", None)
+    tls_cert: str | None = option("this client's certificate", None)
+    tls_key: str | None = option("this client's private key", None)
     manager: str | None = option("a cluster manager, such as dask_jobqueue.SLURMCluster", None)
     manager_options: dict[str, Any] | None = option("the manager's arguments", None)
 
     def __post_init__(self) -> None:
-        require_positive(self, "workers", "threads")
+        require_at_least(1, self, "workers", "threads")
         self._exclude("scheduler", "workers", "threads", "memory_limit", "dashboard", "manager")
         self._exclude("manager", "threads", "memory_limit", "dashboard")
         self._need("manager", "manager_options")

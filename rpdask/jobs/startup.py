@@ -13,7 +13,6 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security
-from threadpoolctl import threadpool_limits
 
 from rpdask.jobs.placement import Placement
 
@@ -43,6 +42,11 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
         if placement.manager:
             client.wait_for_workers(1)
         yield client
+
+
+def threads_per_worker(placement: Placement) -> int:
+    """Of a local cluster."""
+    return placement.threads or max(1, CPU_COUNT // (placement.workers or 1))
 
 
 def _reach(placement: Placement) -> Client:
@@ -81,10 +85,9 @@ def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
         options["dashboard_address"] = f"{host or LOOPBACK['host']}:{port}"
     if not (placement.workers or placement.threads or placement.memory_limit):
         # The kernels release the GIL, so threads match processes and skip their imports.
-        stack.enter_context(threadpool_limits(1))
         return stack.enter_context(LocalCluster(processes=False, **options))
-    workers = placement.workers or max(1, CPU_COUNT // (placement.threads or CPU_COUNT))
-    options["threads_per_worker"] = placement.threads or max(1, CPU_COUNT // workers)
+    options["threads_per_worker"] = threads = threads_per_worker(placement)
+    workers = placement.workers or max(1, CPU_COUNT // threads)
     if placement.memory_limit:
         options["memory_limit"] = _memory_bytes(placement.memory_limit)
     with _interrupts_held():

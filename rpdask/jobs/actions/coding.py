@@ -1,0 +1,28 @@
+"""The steps of sparse coding."""
+
+from rpdask.dictionaries import atoms_of, learn_dictionary
+from rpdask.jobs.actions.job import Facts, Job, described, open_input
+from rpdask.jobs.steps import Encode, Learn
+from rpdask.results.codes import save_dictionary, write_codes
+
+
+def learn(step: Learn, job: Job) -> Facts:
+    init = atoms_of(step.locate(step.init)) if step.init else None
+    dataset = open_input(step)
+    dictionary = learn_dictionary(dataset.rows, step.settings(), init=init)
+    save_dictionary(job.output, dictionary, run=job.history)
+    last = {"objective": float(dictionary.objectives[-1])} if len(dictionary.objectives) else {}
+    return {**described(dataset), "atoms": len(dictionary.atoms), **last}
+
+
+def encode(step: Encode, job: Job) -> Facts:
+    atoms = atoms_of(step.locate(step.dictionary))
+    dataset = open_input(step)
+    tally = write_codes(job.output, dataset, atoms, step.penalty(), run=job.history)
+    return {
+        **described(dataset),
+        "atoms": len(atoms),
+        "nonzeros_per_row": float(tally.nonzeros / tally.rows),
+        "mean_objective": float(tally.objective / tally.rows),
+        "unconverged": int(tally.unconverged),
+    }

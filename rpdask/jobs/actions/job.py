@@ -1,0 +1,45 @@
+"""What the runner hands an action."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rpdask.graphs.run import active_client
+from rpdask.io import Dataset, open_dataset
+from rpdask.jobs.memory import require_memory
+from rpdask.jobs.steps import Reading
+from rpdask.monitor.state import Run
+from rpdask.results.checkpoints import Checkpoint
+from rpdask.results.staging import Output
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    # Claimed, so that no other run writes them.
+    outputs: list[Output]
+    checkpoint: Checkpoint
+    run: Run
+
+    @property
+    def output(self) -> Output:
+        (output,) = self.outputs
+        return output
+
+    @property
+    def history(self) -> Facts:
+        """What a result keeps of the run that made it."""
+        return {"seconds": self.run.seconds}
+
+
+def open_input(step: Reading) -> Dataset:
+    dataset = open_dataset(step.input, **step.read_options)
+    if client := active_client():
+        require_memory(step, dataset.rows, client)
+    return dataset
+
+
+def described(dataset: Dataset) -> Facts:
+    rows, columns = dataset.rows.shape
+    names = {"columns_used": dataset.columns} if dataset.columns else {}
+    return {"rows": int(rows), "columns": int(columns), **names}

@@ -1,0 +1,112 @@
+"""A YAML file of steps: reading it, overriding it, and its JSON Schema."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rpdask.jobs.placement import Placement
+from rpdask.jobs.steps import STEPS, Step
+from rpdask.jobs.validation import blaming, build, require_known_keys, schema_of
+
+
+@dataclass(frozen=True)
+class Batch:
+    # Paths in the steps are relative to this folder.
+    folder: Path
+    placement: Placement
+    steps: list[Step]
+
+
+def read_batch(path: str | Path, overrides: Sequence[str] = (), overwrite: bool = False) -> Batch:
+    """The validated file, after `overrides` of the form "dask.workers=4" or "cluster.k=30"."""
+    with blaming(str(path)):
+        document = _parse(Path(path).read_bytes())
+        require_known_keys(document, ("dask", "steps"))
+        sections = [("dask", document.get("dask") or {}), *_step_sections(document.get("steps"))]
+        for override in overrides:
+            _override(sections, override)
+        with blaming("dask"):
+            placement = build(Placement, sections[0][1])
+        steps = []
+        for number, (name, keys) in enumerate(sections[1:], 1):
+            with blaming(f"step {number} ({name})"):
+                step = build(STEPS[name], keys)
+            steps.append(replace(step, overwrite=True) if overwrite else step)
+    return Batch(Path(path).absolute().parent, placement, steps)
+
+
+def json_schema() -> dict[str, Any]:
+    step = _object({name: schema_of(definition) for name, definition in STEPS.items()})
+    steps = {
+        "type": "array",
+        "minItems": 1,
+        "items": step | {"minProperties": 1, "maxProperties": 1},
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "rpdask batch run",
+        **_object({"dask": schema_of(Placement), "steps": steps}),
+        "required": ["steps"],
+    }
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would silently keep only the last of two equal keys."""
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise ValueError(f"line {key.start_mark.line + 1}: {key.value} is given twice")
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: bytes | str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # Its own message quotes the line, which may hold a credential.
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise ValueError(f"line {line}: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"not YAML: {error}") from None
+
+
+def _step_sections(steps: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(steps, list) or not steps:
+        raise ValueError("steps must be a list of one or more steps")
+    for number, step in enumerate(steps, 1):
+        with blaming(f"step {number}"):
+            if not isinstance(step, dict) or len(step) != 1:
+                raise ValueError("write it as `- name:` with its keys indented below the name")
+            require_known_keys(step, STEPS, "step")
+        yield from step.items()
+
+
+def _override(sections: list[tuple[str, Any]], override: str) -> None:
+    target, equals, value = override.partition("=")
+    section, dot, key = target.removeprefix("steps.").partition(".")
+    with blaming(f"--set {target}"):
+        if not (equals and dot):
+            raise ValueError("write it as dask.KEY=VALUE, STEP.KEY=VALUE or steps.N.KEY=VALUE")
+        chosen = [i for i, (name, _) in enumerate(sections) if section in (name, str(i or ""))]
+        if not chosen:
+            raise ValueError(f"the file has no step {section}")
+        for i in chosen:
+            name, keys = sections[i]
+            sections[i] = name, _with_value(keys, key.split("."), _parse(value))
+
+
+def _with_value(keys: Any, path: list[str], value: Any) -> Any:
+    """A copy, since YAML anchors can make several steps share one mapping."""
+    if not path:
+        return value
+    keys = keys if isinstance(keys, dict) else {}
+    return keys | {path[0]: _with_value(keys.get(path[0]), path[1:], value)}

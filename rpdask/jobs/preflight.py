@@ -1,0 +1,99 @@
+"""What can be checked or foretold before any work: the files of a run, and its dry run."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatch
+
+import dask.array as da
+from dask.utils import format_bytes
+
+from rpdask.graphs.events import emit
+from rpdask.io import open_array
+from rpdask.io.location import Location
+from rpdask.jobs import receipts
+from rpdask.jobs.made import made_rows
+from rpdask.jobs.memory import needed_bytes
+from rpdask.jobs.steps import Convert, Generate, Labelling, Reading, Step
+from rpdask.results.staging import check_output
+
+
+def may_replace(step: Step, output: Location, batch: bool) -> bool:
+    """A batch run may redo what a batch run wrote, as long as nobody has changed it."""
+    return step.overwrite or (batch and receipts.made_by(output) is not None)
+
+
+def is_current(step: Step) -> bool:
+    makers = {receipts.made_by(output) for output in step.targets()}
+    return None not in makers and makers == {receipts.digest(step)}
+
+
+def check_files(steps: Sequence[Step], batch: bool) -> list[bool]:
+    """Refuse a missing input or an unusable output. Returns which steps have work to do."""
+    read: list[Location] = []
+    written: list[Location] = []
+    pending: list[Location] = []
+    due = []
+    for step in steps:
+        inputs, outputs = step.sources(), step.targets()
+        for source in inputs:
+            if not _is_among(source, written):
+                read += source.matches()
+        waits = any(_is_among(source, pending) for source in inputs)
+        due.append(waits or not (batch and is_current(step)))
+        for output in outputs:
+            if _is_among(output, written):
+                raise ValueError(f"{output} is the output of two steps")
+            if isinstance(step, Labelling):
+                from rpdask.results.clusters import check_clustering_output
+
+                check_clustering_output(output, codes=step.codes, partition=step.partition)
+            if due[-1]:
+                check_output(output, may_replace(step, output, batch), read)
+                pending.append(output)
+        written += outputs
+    return due
+
+
+def _is_among(source: Location, outputs: list[Location]) -> bool:
+    """Whether `source` is, holds, lies in or as a glob matches one of the outputs."""
+    folder = f"{source.path}/"
+    return any(
+        folder.startswith(f"{output.path}/")
+        or output.path.startswith(folder)
+        or fnmatch(output.path, source.path)
+        for output in outputs
+    )
+
+
+def foretell(steps: Sequence[Step], due: Sequence[bool], threads: int) -> None:
+    """Emit each step's shape, reads and memory, following the rows through files yet to be made."""
+    unwritten: list[Location] = []
+    planned: dict[str, da.Array] = {}
+    for step, is_due in zip(steps, due, strict=True):
+        emit("step" if is_due else "skipped", **heading(step))
+        if not is_due:
+            continue
+        rows = made_rows(step.mixture()) if isinstance(step, Generate) else None
+        if isinstance(step, Reading):
+            source = step.locate(step.input)
+            waits = _is_among(source, unwritten)
+            rows = planned.get(source.path) if waits else open_array(source, **step.read_options)
+        outputs = step.targets()
+        unwritten += outputs
+        if rows is None:
+            continue
+        if isinstance(step, Generate | Convert):
+            planned[outputs[0].path] = rows
+        emit(
+            "result",
+            rows=rows.shape[0],
+            columns=rows.shape[1],
+            dtype=str(rows.dtype),
+            blocks=rows.npartitions,
+            most_reads=step.reads if isinstance(step, Reading) else 0,
+            threads_per_worker=threads,
+            memory_per_worker=format_bytes(needed_bytes(step, rows, threads)),
+        )
+
+
+def heading(step: Step) -> dict[str, str]:
+    return {"step": step.name, "output": ", ".join(map(str, step.targets()))}

@@ -1,0 +1,60 @@
+"""What a whole process needs around a job: a quick start, one-line errors, a quick exit."""
+
+import gc
+import os
+import signal
+import sys
+import warnings
+from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def run_process(run: Callable[[Sequence[str]], int]) -> None:
+    # Every task uses one BLAS thread, so the libraries need not start a pool as they load.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make a million objects and no garbage.
+    gc.set_threshold(100_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> int:
+    """Do the work, with each warning and any error as one line on standard error."""
+
+    def say(message: object) -> None:
+        print(f"{program}: {' '.join(str(message).split())}", file=sys.stderr)
+
+    def warn(message: Warning | str, *where: Any, **more: Any) -> None:
+        say(f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = warn
+        try:
+            work()
+        except KeyboardInterrupt:
+            say("interrupted")
+            return INTERRUPTED
+        except Exception as error:
+            if debug:
+                raise
+            say(_explained(error))
+            return 1
+    return 0
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, ValueError | OSError | RuntimeError | ImportError | MemoryError):
+        return str(error) or type(error).__name__
+    return f"{type(error).__name__}: {error} (--debug shows where)"

@@ -1,0 +1,72 @@
+"""The one runner behind the command line and YAML."""
+
+import pkgutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+
+from rpdask.graphs.events import emit
+from rpdask.jobs import receipts
+from rpdask.jobs.actions.job import Job
+from rpdask.jobs.placement import Placement
+from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
+from rpdask.jobs.startup import connect, threads_per_worker
+from rpdask.jobs.steps import Step
+from rpdask.monitor.state import Run
+from rpdask.monitor.watch import Mode, progress
+from rpdask.results.staging import claim
+
+# The module of each step's action, imported when a step needs it.
+_ACTIONS = {
+    "generate": "rows",
+    "convert": "rows",
+    "cluster": "clustering",
+    "predict": "clustering",
+    "stream": "summaries",
+    "summarize": "summaries",
+    "merge": "summaries",
+    "learn": "coding",
+    "encode": "coding",
+    "report": "report",
+}
+
+
+def run_steps(
+    steps: Sequence[Step],
+    placement: Placement,
+    *,
+    display: Mode = "text",
+    dry_run: bool = False,
+    batch: bool = False,
+) -> None:
+    """Run the steps in order on one cluster. A `batch` skips those that are unchanged."""
+    due = check_files(steps, batch)
+    if dry_run:
+        with progress(display):
+            foretell(steps, due, threads_per_worker(placement))
+        return
+    uses_cluster = any(s.uses_cluster and is_due for s, is_due in zip(steps, due, strict=True))
+    dashboard = uses_cluster and (placement.dashboard_page or not placement.scheduler)
+    with connect(placement) if uses_cluster else nullcontext():
+        for step, is_due in zip(steps, due, strict=True):
+            with progress(display, dashboard=dashboard and is_due) as run:
+                emit("step" if is_due else "skipped", **heading(step))
+                if is_due:
+                    _run(step, run, batch)
+
+
+def _run(step: Step, run: Run, batch: bool) -> None:
+    start = time.perf_counter()
+    # Taken before the work, so that an input that changes meanwhile counts as changed.
+    digest = receipts.digest(step)
+    sources, targets = step.sources(), step.targets()
+    with ExitStack() as claims:
+        outputs = [
+            claims.enter_context(claim(at, overwrite=may_replace(step, at, batch), inputs=sources))
+            for at in targets
+        ]
+        action = pkgutil.resolve_name(f"rpdask.jobs.actions.{_ACTIONS[step.name]}:{step.name}")
+        summary = action(step, Job(outputs, outputs[0].checkpoint(digest), run))
+        for target in targets if batch else ():
+            receipts.write_receipt(target, digest)
+    emit("result", **summary, seconds=time.perf_counter() - start)
