@@ -49,3 +49,18 @@ def hardware() -> str:
     from llvmlite.binding import get_host_cpu_name
 
     return f"{CPU_COUNT} cores, {platform.machine()} ({get_host_cpu_name()}), {platform.system()}"
+
+
+def peer_environment() -> dict[str, str]:
+    """Variables that give a process every core and the best BLAS kernel, if set before it starts.
+
+    The OpenBLAS inside faiss takes recent AMD processors for old ones, which slows it badly.
+    """
+    from dask.system import CPU_COUNT
+    from llvmlite.binding import get_host_cpu_features
+
+    variables = {f"{pool}_NUM_THREADS": str(CPU_COUNT) for pool in ("OMP", "OPENBLAS", "MKL")}
+    features = get_host_cpu_features()
+    if features.get("avx2"):
+        variables["OPENBLAS_CORETYPE"] = "SkylakeX" if features.get("avx512f") else "Haswell"
+    return variables
