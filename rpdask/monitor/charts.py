@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike
 
 from rpdask.monitor import wording
 
+# Blue, grey and orange, which stay apart in colour blindness.
+_SHADES = ((20, 100, 230), (110, 120, 135), (235, 100, 0))
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -99,12 +102,16 @@ def curve(
 
 def bubbles(places: np.ndarray, sizes: np.ndarray, shades: np.ndarray, labels: Any) -> Markup:
     """One circle a row of `places`, with an area by its size and a shade from 0 to 1."""
-    axes = _axes(labels, _padded(places[:, 0]), _padded(places[:, 1]), size=(720, 520))
+    axes = _axes(labels, _padded(places[:, 0]), _padded(places[:, 1]), size=(620, 470))
     largest = np.clip(260 / np.sqrt(len(places)), 5, 20)
     radii = np.maximum(largest * np.sqrt(sizes / (sizes.max() or 1)), largest / 4).round(1)
-    xs, ys, hues = axes["x"](places[:, 0]), axes["y"](places[:, 1]), np.round(215 - 190 * shades)
+    xs, ys = axes["x"](places[:, 0]), axes["y"](places[:, 1])
+    channels = [
+        np.interp(shades, (0, 0.5, 1), stops).astype(int) for stops in np.transpose(_SHADES)
+    ]
+    colours = ["#{:02x}{:02x}{:02x}".format(*colour) for colour in zip(*channels, strict=True)]
     # Large ones first, so that they hide no small one.
-    circles = [(i, xs[i], ys[i], radii[i], int(hues[i])) for i in np.argsort(-radii, kind="stable")]
+    circles = [(i, xs[i], ys[i], radii[i], colours[i]) for i in np.argsort(-radii, kind="stable")]
     return _svg("bubbles", **axes, circles=circles)
 
 
