@@ -36,14 +36,18 @@ LATTICES = {
 # Not far beyond this, float64 cannot hold the sum of a lattice point's coordinates.
 LARGEST = 1e14
 
+# A multiple of every vector width. Unsigned indices below spare numba its test for negative ones.
 _BATCH = 32
 # Adding this leaves a multiple of 1/4 as an integer in the last bits, and only one kind of zero.
 _TO_INTEGER = 1.5 * 2.0**50
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _HALF_WORD = np.uint64(32)
 
+# numba supplies an intrinsic's first argument, which its type hints do not say.
+_intrinsic: Any = intrinsic(prefer_literal=True)
 
-@intrinsic(prefer_literal=True)
+
+@_intrinsic
 def _snap(_: Any, name: Any, batch: Any) -> Any:
     """Replace each column of a (dimension, _BATCH) float64 array by its nearest lattice point."""
     lattice = LATTICES[name.literal_value]
@@ -61,6 +65,7 @@ def _snap(_: Any, name: Any, batch: Any) -> Any:
 
 @cache
 def decoding_kernel(name: str) -> Any:
+    """Each lattice has kernels of its own, so that only the one in use is compiled."""
     dimension, scale = LATTICES[name].dimension, LATTICES[name].scale
 
     def decode_rows(points: np.ndarray, nearest: np.ndarray, batch: np.ndarray) -> bool:

@@ -3,7 +3,7 @@ import pytest
 
 from rpdask import decode
 
-# Conway and Sloane give the first three. BW32's is from a separate decoder.
+# The first three are published values. The last was measured with a separate decoder.
 SECOND_MOMENTS = {"e8": 929 / 12960, "bw16": 0.0682976, "leech": 0.06577, "bw32": 0.06554}
 MINIMAL_NORMS = {"e8": 2, "bw16": 8**0.5, "leech": 4, "bw32": 4}
 
