@@ -1,0 +1,1 @@
+"""Sparse coding: the solvers for one block, lazy passes, and dictionary learning."""

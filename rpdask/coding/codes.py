@@ -1,0 +1,47 @@
+"""The codes of some rows, with the proof of how good each is."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class Codes(NamedTuple):
+    """CSR arrays, kept bare because a SciPy matrix costs more to make than one code to solve."""
+
+    values: np.ndarray
+    indices: np.ndarray
+    starts: np.ndarray
+    objectives: np.ndarray
+    # Duality gaps as shares of the objectives.
+    gaps: np.ndarray
+
+    @classmethod
+    def from_dense(cls, codes: np.ndarray, objectives: np.ndarray, gaps: np.ndarray) -> "Codes":
+        matrix = sparse.csr_array(codes)
+        return cls(matrix.data, matrix.indices, matrix.indptr, objectives, gaps)
+
+    @classmethod
+    def stack(cls, parts: Sequence["Codes"]) -> "Codes":
+        if len(parts) == 1:
+            return parts[0]
+        values, indices, _, objectives, gaps = zip(*parts, strict=True)
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        return cls(*map(np.concatenate, (values, indices, [starts], objectives, gaps)))
+
+    def matrix(self, n_atoms: int) -> Any:
+        shape = len(self.gaps), n_atoms
+        return sparse.csr_matrix((self.values, self.indices, self.starts), shape)
+
+    def replacing(self, rows: np.ndarray, better: "Codes", n_atoms: int) -> "Codes":
+        order = np.arange(len(self.gaps))
+        order[rows] = len(order) + np.arange(len(rows))
+        both = Codes.stack([self, better])
+        kept = both.matrix(n_atoms)[order]
+        return Codes(kept.data, kept.indices, kept.indptr, both.objectives[order], both.gaps[order])
+
+
+def code_dtype(signal_dtype: Any) -> np.dtype:
+    narrow = signal_dtype.kind == "f" and signal_dtype.itemsize <= 4
+    return np.dtype(np.float32 if narrow else np.float64)

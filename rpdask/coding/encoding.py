@@ -1,0 +1,93 @@
+"""Passes that code rows, and that rebuild rows from codes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from rpdask.coding.codes import Codes, code_dtype
+from rpdask.coding.lasso import Lasso
+from rpdask.coding.tally import Tally
+from rpdask.graphs.blas import one_blas_thread
+from rpdask.graphs.blocks import map_rows, shared
+from rpdask.graphs.run import compute
+
+# Coding a block takes a hundred times as long as reading it, so few blocks would idle workers.
+_ENOUGH_BLOCKS = 16
+
+
+def spread(rows: da.Array, lasso: Lasso) -> da.Array:
+    """Cut the blocks of a small input, at whole tiles so that no code changes by a bit."""
+    longest = lasso.tile * max(1, rows.shape[0] // (_ENOUGH_BLOCKS * lasso.tile))
+    sizes = tuple(
+        min(longest, size - first) for size in rows.chunks[0] for first in range(0, size, longest)
+    )
+    return rows if sizes == rows.chunks[0] else rows.rechunk((sizes, -1), method="tasks")
+
+
+def map_codes(function: Callable[..., Any], rows: da.Array, lasso: Lasso, *args: Any) -> da.Array:
+    """`map_rows` of `function(start, codes, *args)`, on the Codes of each block."""
+    constant = shared(lasso, "rpdask-lasso")
+    return map_rows("rpdask-encode", partial(_solve_then, function), rows, constant, *args)
+
+
+def _solve_then(
+    function: Callable[..., Any], start: int, block: Any, lasso: Lasso, *args: Any
+) -> Any:
+    with one_blas_thread:  # Users compute the lazy codes themselves, without our runner.
+        return function(start, lasso.solve(block, start), *args)
+
+
+def encode_in_memory(rows: da.Array, lasso: Lasso) -> Any:
+    """The codes as one CSR matrix, computed on threads."""
+    blocks = map_codes(_boxed, spread(rows, lasso), lasso)
+    (parts,) = compute("encode", blocks, rows=rows.shape[0], local=True)
+    codes = Codes.stack(parts.ravel().tolist())
+    Tally.of(codes, lasso.penalty.tol).report()
+    return codes.matrix(lasso.n_atoms)
+
+
+def _boxed(start: int, codes: Codes) -> np.ndarray:
+    box = np.empty((1, 1), object)
+    box[0, 0] = codes
+    return box
+
+
+def encode(rows: da.Array, lasso: Lasso) -> da.Array:
+    """The codes, in CSR blocks. A block with rows that miss the tolerance warns."""
+    rows = spread(rows, lasso)
+    blocks = map_codes(_matrix, rows, lasso, lasso.penalty.tol, lasso.n_atoms)
+    meta = sparse.csr_matrix((0, 0), dtype=code_dtype(rows.dtype))
+    return da.Array(blocks.dask, blocks.name, (rows.chunks[0], (lasso.n_atoms,)), meta=meta)
+
+
+def _matrix(start: int, codes: Codes, tol: float, n_atoms: int) -> Any:
+    tally = Tally.of(codes, tol, start)
+    if tally.unconverged:
+        from distributed import warn  # On a worker, this one reaches the client.
+
+        tally.report(warn)
+    return codes.matrix(n_atoms)
+
+
+def reconstruct(codes: da.Array, atoms: np.ndarray) -> da.Array:
+    return da.blockwise(
+        reconstruct_block,
+        "ik",
+        codes,
+        "ij",
+        shared(atoms, "rpdask-atoms"),
+        None,
+        new_axes={"k": atoms.shape[1]},
+        concatenate=True,
+        name=f"rpdask-reconstruct-{uuid4().hex}",
+        meta=np.empty((0, 0), code_dtype(codes.dtype)),
+    )
+
+
+def reconstruct_block(codes: Any, atoms: np.ndarray) -> np.ndarray:
+    return codes @ atoms.astype(code_dtype(codes.dtype), copy=False)

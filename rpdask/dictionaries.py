@@ -1,0 +1,75 @@
+"""Where dictionaries come from: arrays, files, clusterings, and learning that starts from one."""
+
+import warnings
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from rpdask.clustering.model import Model
+from rpdask.clustering.settings import Settings
+from rpdask.coding.batches import draw_sample, head
+from rpdask.coding.codes import code_dtype
+from rpdask.coding.dictionary import Dictionary
+from rpdask.coding.lasso import require_finite
+from rpdask.coding.learning import learn
+from rpdask.coding.settings import LearningSettings
+from rpdask.graphs.run import compute, persist
+from rpdask.io import open_dataset
+from rpdask.io.formats import is_path
+
+# The first updates move the atoms far, so a rough clustering of a few rows starts them as well.
+_START_ROWS_PER_ATOM = 16
+_START_ROUNDS = 2
+
+
+def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
+    """A copy of the atoms, one a row, from a result of ours or anything that `open_array` reads."""
+    if is_path(source):
+        source = _stored_result(source) or source
+    if isinstance(source, Dictionary | Model):
+        source = source.atoms if isinstance(source, Dictionary) else source.centers
+    try:
+        dataset = open_dataset(source)
+        (atoms,) = compute("dictionary", dataset.rows, local=dataset.in_memory)
+        require_finite(atoms, 0)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
+    return np.array(atoms, code_dtype(atoms.dtype), order="C")
+
+
+def _stored_result(path: Any) -> Dictionary | Model | None:
+    from rpdask.results import clusters, codes, kind_of
+
+    kind = kind_of(path)
+    if kind == clusters.KIND:
+        return clusters.load_model(path)
+    return codes.load_dictionary(path) if kind == codes.DICTIONARY else None
+
+
+def learn_dictionary(
+    rows: da.Array, settings: LearningSettings, *, init: Any = None, local: bool = False
+) -> Dictionary:
+    """Learn from RPHash centres, or from the atoms `init`: anything that `atoms_of` takes."""
+    start = None if init is None else atoms_of(init, "init")
+    shape = settings.n_components, rows.shape[1]
+    if start is not None and start.shape != shape:
+        raise ValueError(f"init has shape {start.shape}, but the dictionary needs {shape}")
+    (sample,) = persist("sample", draw_sample(rows, settings), rows=rows.shape[0], local=local)
+    if start is None:
+        start = _centres(sample, settings, local)
+    return learn(rows, sample, start, settings, local)
+
+
+def _centres(sample: da.Array, settings: LearningSettings, local: bool) -> np.ndarray:
+    from rpdask.clustering.fit import fit
+
+    rows = head(sample, _START_ROWS_PER_ATOM * settings.n_components)
+    k = min(settings.n_components, rows.shape[0])
+    # Fewer distinct rows than atoms is no fault here: random atoms make up the number.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return fit(
+            rows, Settings(k, max_iter=_START_ROUNDS, seed=settings.seed), local=local
+        ).centers

@@ -1,0 +1,96 @@
+"""What SparseCoder and DictionaryLearning share: coding against a dictionary, and decoding."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from rpdask.coding import encoding
+from rpdask.coding.lasso import Lasso
+from rpdask.coding.settings import Penalty
+from rpdask.coding.signals import dense_signal
+from rpdask.coding.tally import Tally
+from rpdask.dictionaries import atoms_of
+from rpdask.graphs.run import compute
+from rpdask.io import Dataset, open_dataset
+
+
+class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    alpha: float
+    l2: float
+    positive: bool
+    tol: float
+
+    @abstractmethod
+    def _atoms(self) -> np.ndarray: ...
+
+    def transform(self, X: Any) -> Any:
+        """The code of every row: a CSR matrix, or a lazy Dask array of CSR blocks.
+
+        X is anything that `rpdask.open_array` takes. The result is lazy unless X is in memory.
+        Rows that miss `tol` raise a ConvergenceWarning.
+        """
+        lasso, dataset = self._lasso(), open_dataset(X)
+        self._require_features(dataset, lasso.n_features)
+        encode = encoding.encode_in_memory if dataset.in_memory else encoding.encode
+        return encode(dataset.rows, lasso)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The signals that the codes X stand for: dense, and lazy unless X is in memory."""
+        atoms, codes = self._lasso().atoms, open_dataset(X)
+        if codes.rows.shape[1] != len(atoms):
+            raise ValueError(
+                f"{codes.name} has {codes.rows.shape[1]} columns, but there are {len(atoms)} atoms"
+            )
+        signals = encoding.reconstruct(codes.rows, atoms)
+        return compute("reconstruct", signals, local=True)[0] if codes.in_memory else signals
+
+    def encode(self, signal: Any, callback: Callable[[float, float], Any] | None = None) -> Any:
+        """The dense code of one signal, given dense, sparse, or as (index, value) pairs.
+
+        `callback(objective, gap)` is called for the empty code and after each round of the solver.
+        """
+        lasso = self._lasso()
+        signal = dense_signal(signal, lasso.n_features)
+        codes = lasso.solve_watched(signal, callback) if callback else lasso.solve(signal[None])
+        if not codes.gaps[0] <= self.tol:
+            Tally.of(codes, self.tol).report()
+        code = np.zeros(lasso.n_atoms, codes.values.dtype)
+        code[codes.indices] = codes.values
+        return code
+
+    def _lasso(self) -> Lasso:
+        """The solver, with its Gram matrix, is kept for as long as its problem stays the same."""
+        atoms, penalty = self._atoms(), Penalty(self.alpha, self.l2, self.positive, self.tol)
+        kept = getattr(self, "_kept_lasso", None)
+        if kept is None or kept.penalty != penalty or not np.array_equal(kept.atoms, atoms):
+            self._kept_lasso = Lasso(atoms_of(atoms), penalty)
+        return self._kept_lasso
+
+    def _remember_features(self, dataset: Dataset) -> None:
+        self.n_features_in_ = dataset.rows.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if dataset.columns is not None:
+            self.feature_names_in_ = np.array(dataset.columns, object)
+
+    def _require_features(self, dataset: Dataset, expected: int) -> None:
+        if dataset.rows.shape[1] != expected:
+            raise ValueError(
+                f"{dataset.name} has {dataset.rows.shape[1]} features, but "
+                f"{type(self).__name__} is expecting {expected} features as input"
+            )
+        names = list(getattr(self, "feature_names_in_", []))
+        if names and dataset.columns and dataset.columns != names:
+            raise ValueError(f"{dataset.name} has other columns than fit saw, or another order")
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._lasso().n_atoms
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,100 @@
+"""Dictionary learning, as a scikit-learn transformer."""
+
+from dataclasses import asdict, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from rpdask.coding.dictionary import Dictionary
+from rpdask.coding.settings import LearningSettings, Penalty
+from rpdask.dictionaries import learn_dictionary
+from rpdask.estimators.coder import Coder
+from rpdask.io import open_dataset
+
+
+class DictionaryLearning(Coder):
+    """Learn atoms of length 1 under which the rows have a low lasso objective.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of atoms; by default, the number of features.
+    alpha, l2, positive, tol
+        As in SparseCoder. `tol` bears on `transform` and `encode` only.
+    init : array or path
+        The atoms to start from; by default, RPHash centres.
+    max_iter : int
+        Updates of the atoms. The batch behind an update doubles every ten, up to all the rows.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    components_ : the atoms, one a row
+    objectives_ : the mean objective of each batch
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        alpha: float = 1.0,
+        *,
+        l2: float = Penalty.l2,
+        positive: bool = Penalty.positive,
+        tol: float = Penalty.tol,
+        init: Any = None,
+        max_iter: int = LearningSettings.max_iter,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.l2 = l2
+        self.positive = positive
+        self.tol = tol
+        self.init = init
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> "DictionaryLearning":
+        """X is anything that `rpdask.open_array` takes, of any size."""
+        Penalty(self.alpha, self.l2, self.positive, self.tol)
+        dataset, seed = open_dataset(X), self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        n_components = dataset.rows.shape[1] if self.n_components is None else self.n_components
+        settings = LearningSettings(
+            n_components, self.alpha, self.l2, self.positive, self.max_iter, seed
+        )
+        self._adopt(
+            learn_dictionary(dataset.rows, settings, init=self.init, local=dataset.in_memory)
+        )
+        self._remember_features(dataset)
+        return self
+
+    def save(self, path: Any, overwrite: bool = False) -> None:
+        """Store the dictionary as a Zarr group, for `rpdask.load` and `rpdask encode`."""
+        from rpdask.results.codes import save_dictionary
+
+        atoms = self._atoms()
+        save_dictionary(path, replace(self._dictionary, atoms=atoms), overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "DictionaryLearning":
+        from rpdask.results.codes import load_dictionary
+
+        dictionary = load_dictionary(path, storage_options)
+        settings = asdict(dictionary.settings)
+        model = cls(random_state=settings.pop("seed"), **settings)
+        model._adopt(dictionary)
+        return model
+
+    def _adopt(self, dictionary: Dictionary) -> None:
+        self._dictionary = dictionary
+        self.components_, self.objectives_ = dictionary.atoms, dictionary.objectives
+        self.n_features_in_, self.n_iter_ = dictionary.atoms.shape[1], len(dictionary.objectives)
+        self._lasso()
+
+    def _atoms(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.components_

@@ -1,0 +1,59 @@
+"""The duality gap: a proof of how far a code can be from the optimum."""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.kernels.jit import helper, kernel
+from rpdask.kernels.lasso.layout import Problem
+
+# Rounding in a float64 gradient, for each unit of the terms that it sums.
+ROUNDING = 4 * np.finfo(np.float64).eps
+
+
+@helper
+def judge(
+    problem: Problem, atoms: Any, weights: Any, gradient: Any, count: int, error: float, norm: float
+) -> tuple[float, float]:
+    """The objective and the relative duality gap.
+
+    The `count` listed atoms include all that are in use or pass their thresholds. `error` is the
+    squared length of the residual and `norm` the length of the signal. The dual point is the
+    residual, shrunk until no atom passes. What float64 cannot resolve counts as zero, which
+    gives alpha = 0 a gap too.
+    """
+    size = penalty = alignment = 0.0
+    for i in range(count):
+        if weights[i] != 0:
+            size += abs(weights[i])
+            penalty += abs(weights[i]) * problem.thresholds[atoms[i]]
+            alignment += weights[i] * gradient[i]
+            error += problem.ridges[atoms[i]] * weights[i] ** 2
+    rounding = ROUNDING * (norm + size)
+    allowed = pulled = 1.0
+    for i in range(count):
+        pull = max(gradient[i], problem.mirror * gradient[i]) - rounding
+        threshold = problem.thresholds[atoms[i]]
+        if threshold * pulled < allowed * pull:
+            allowed, pulled = threshold, pull
+    shrink = allowed / pulled
+    objective = error / 2 + penalty
+    gap = error / 2 * (1 - shrink) ** 2 + penalty - shrink * alignment - rounding * size
+    return objective, 0.0 if gap <= 0 else gap / objective
+
+
+@kernel
+def judge_rows(
+    problem: Problem,
+    atoms: np.ndarray,
+    weights: np.ndarray,
+    gradients: np.ndarray,
+    errors: np.ndarray,
+    norms: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`judge` for dense rows of weights. `out` gets an objective and a gap for each."""
+    for i in range(len(weights)):
+        out[0, i], out[1, i] = judge(
+            problem, atoms, weights[i], gradients[i], len(atoms), errors[i], norms[i]
+        )

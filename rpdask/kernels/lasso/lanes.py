@@ -1,0 +1,196 @@
+"""Pointers, and vectors of any float type and length, for loops too short to vectorise well.
+
+A step of the solver runs a dozen loops over about ten values each. Reference counts, index
+wrapping and remainder loops would cost more than the arithmetic. Everything here can be called
+only from compiled code.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_INDEX = ir.IntType(32)
+_FLAGS = ("contract",)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(name=f"lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+@intrinsic
+def pointers(_: Any, group: Any) -> Any:
+    """The same tuple with a pointer in place of each array. The caller keeps the arrays alive."""
+    kinds = [types.CPointer(m.dtype) if isinstance(m, types.Array) else m for m in group]
+    result = types.BaseTuple.from_types(kinds, getattr(group, "instance_class", None))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        members = [
+            context.make_array(kind)(context, builder, member).data
+            if isinstance(kind, types.Array)
+            else member
+            for kind, member in zip(group, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        ]
+        return context.make_tuple(builder, result, members)
+
+    return result(group), build
+
+
+@intrinsic
+def advance(_: Any, pointer: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [args[1]])
+
+    return pointer(pointer, types.intp), build
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
+    """`count` values, a constant, from `offset` on."""
+    kind = Lanes(pointer.dtype, count.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = context.get_value_type(kind).as_pointer()
+        return builder.load(builder.bitcast(builder.gep(args[0], [args[1]]), target), align=4)
+
+    return kind(pointer, types.intp, count), build
+
+
+@intrinsic
+def store(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target = builder.bitcast(builder.gep(args[0], [args[1]]), args[2].type.as_pointer())
+        builder.store(args[2], target, align=4)
+
+    return types.void(pointer, types.intp, Lanes(pointer.dtype, value.count)), build
+
+
+def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
+
+
+def _repeat(builder: Any, scalar: Any, count: int) -> Any:
+    empty = ir.VectorType(scalar.type, count)(ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * count)
+
+
+@intrinsic(prefer_literal=True)
+def filled(_: Any, pointer: Any, value: Any, count: Any) -> Any:
+    """`count` copies of `value`, in the type that `pointer` points to."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _repeat(builder, args[1], count.literal_value)
+
+    return Lanes(pointer.dtype, count.literal_value)(pointer, pointer.dtype, count), build
+
+
+@intrinsic(prefer_literal=True)
+def gather(_: Any, pointer: Any, offsets: Any, count: Any) -> Any:
+    """The values at `count` offsets. Scalar loads, which beat most processors' own gathers."""
+    kind = Lanes(pointer.dtype, count.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(kind)(ir.Undefined)
+        for lane in map(_INDEX, range(kind.count)):
+            offset = builder.load(builder.gep(args[1], [lane]))
+            vector = builder.insert_element(
+                vector, builder.load(builder.gep(args[0], [offset])), lane
+            )
+        return vector
+
+    return kind(pointer, offsets, count), build
+
+
+def _lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
+    """Scalars among the operands take the type and length of the first, which is a vector."""
+    kind = operands[0]
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = [
+            arg if isinstance(operand, Lanes) else _repeat(builder, arg, kind.count)
+            for operand, arg in zip(operands, args, strict=True)
+        ]
+        return operation(builder, *vectors)
+
+    return kind(*[kind if isinstance(o, Lanes) else kind.dtype for o in operands]), build
+
+
+def _define(symbol: Any, instruction: Callable[..., Any]) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise(lambda builder, a, b: instruction(builder, a, b, flags=_FLAGS), a, b)
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares these two signatures
+        return (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+
+
+def _where_greater(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return _where_greater(builder, a, b, a, b)
+
+
+@intrinsic
+def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """`yes` in the lanes where a > b, else `no`."""
+    return _lanewise(_where_greater, a, b, yes, no)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """Lane by lane; `b` where either is NaN."""
+    return _lanewise(_maximum, a, b)
+
+
+def _fold(operation: Callable[..., Any], kind: Lanes) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = args[0]
+        while half := vector.type.count // 2:
+            halves = (_shuffle(builder, vector, range(at, at + half)) for at in (0, half))
+            vector = operation(builder, *halves)
+        return builder.extract_element(vector, _INDEX(0))
+
+    return kind.dtype(kind), build
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    return _fold(ir.IRBuilder.fadd, vector)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    return _fold(_maximum, vector)
+
+
+@intrinsic
+def first_reaching(_: Any, vector: Any, value: Any) -> Any:
+    """The first lane that holds at least `value`, or the number of lanes if none does."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        reached = builder.fcmp_ordered(">=", args[0], _repeat(builder, args[1], vector.count))
+        bits = builder.bitcast(reached, ir.IntType(vector.count))
+        return builder.zext(builder.cttz(bits, cgutils.false_bit), cgutils.intp_t)
+
+    return types.intp(vector, vector.dtype), build
