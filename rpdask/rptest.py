@@ -80,7 +80,8 @@ def _write(size: int, overwrite: bool) -> None:
 def _cluster(source: Any, k: int, truth: Any = None, hashmod: int | None = None) -> None:
     import numpy as np
 
-    from rpdask.clustering.fit import cached, fit
+    from rpdask.clustering.fit import fit
+    from rpdask.clustering.memory import cached
     from rpdask.clustering.settings import Settings
     from rpdask.io import open_array
     from rpdask.jobs.startup import connect

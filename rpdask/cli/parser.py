@@ -65,7 +65,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
     modes = group.add_mutually_exclusive_group()
     for mode, text in ("quiet", "print only warnings and errors"), ("json", "print JSON events"):
         modes.add_argument(f"--{mode}", dest="display", action="store_const", const=mode, help=text)
-    group.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    group.add_argument("--debug", action="store_true", help="show Dask's log and any traceback")
     command.set_defaults(display="text")
 
 

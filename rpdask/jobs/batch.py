@@ -94,9 +94,9 @@ def _override(sections: list[tuple[str, Any]], override: str) -> None:
     target, equals, value = override.partition("=")
     section, dot, key = target.removeprefix("steps.").partition(".")
     with blaming(f"--set {target}"):
-        if not (equals and dot):
+        if not (section and dot and equals):
             raise ValueError("write it as dask.KEY=VALUE, STEP.KEY=VALUE or steps.N.KEY=VALUE")
-        chosen = [i for i, (name, _) in enumerate(sections) if section in (name, str(i or ""))]
+        chosen = [i for i, (name, _) in enumerate(sections) if section in (name, str(i))]
         if not chosen:
             raise ValueError(f"the file has no step {section}")
         for i in chosen:

@@ -4,6 +4,7 @@ import dask.array as da
 from dask.utils import format_bytes
 from distributed import Client
 
+from rpdask.clustering.memory import worker_bytes
 from rpdask.io.arrays import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.jobs.steps import Fitting, Step
@@ -17,9 +18,7 @@ _COPIES_OF_A_BLOCK = 3
 def needed_bytes(step: Step, rows: da.Array, threads: int) -> int:
     """The peak of one worker with this many threads."""
     if isinstance(step, Fitting):
-        from rpdask.clustering.memory import worker_bytes
-
-        return _PROCESS_BYTES + worker_bytes(rows, step.settings(), threads)
+        return worker_bytes(rows, step.settings(), threads)
     height, width = rows.chunksize
     height = min(height, block_rows(width)) if is_sparse(rows._meta) else height
     block = height * width * max(4, rows.dtype.itemsize)

@@ -24,6 +24,8 @@ class Placement:
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "workers", "threads")
+        if self.dashboard and not self.dashboard.rpartition(":")[2].isdecimal():
+            raise ValueError(f"dashboard must be PORT or HOST:PORT, not {self.dashboard!r}")
         self._exclude("scheduler", "workers", "threads", "memory_limit", "dashboard", "manager")
         self._exclude("manager", "threads", "memory_limit", "dashboard")
         self._need("manager", "manager_options")

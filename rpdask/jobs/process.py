@@ -1,12 +1,14 @@
 """What a whole process needs around a job: a quick start, one-line errors, a quick exit."""
 
 import gc
+import logging
 import os
 import signal
 import sys
 import warnings
 from argparse import ArgumentParser
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -37,7 +39,7 @@ def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> 
     def warn(message: Warning | str, *where: Any, **more: Any) -> None:
         say(f"warning: {message}")
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), nullcontext() if debug else _logs_silenced():
         warnings.showwarning = warn
         try:
             work()
@@ -50,6 +52,17 @@ def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> 
             say(_explained(error))
             return 1
     return 0
+
+
+@contextmanager
+def _logs_silenced() -> Iterator[None]:
+    """Failures arrive as exceptions, and the libraries' logs would repeat them as tracebacks."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _explained(error: Exception) -> str:

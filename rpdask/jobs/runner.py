@@ -1,5 +1,6 @@
 """The one runner behind the command line and YAML."""
 
+import errno
 import pkgutil
 import time
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ _ACTIONS = {
     "encode": "coding",
     "report": "report",
 }
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def run_steps(
@@ -66,7 +68,12 @@ def _run(step: Step, run: Run, batch: bool) -> None:
             for at in targets
         ]
         action = pkgutil.resolve_name(f"rpdask.jobs.actions.{_ACTIONS[step.name]}:{step.name}")
-        summary = action(step, Job(outputs, outputs[0].checkpoint(digest), run))
+        try:
+            summary = action(step, Job(outputs, outputs[0].checkpoint(digest), run))
+        except OSError as error:
+            if error.errno in _NO_ROOM:  # It would name no file, or one in the work folder.
+                error.filename = heading(step)["output"]
+            raise
         for target in targets if batch else ():
             receipts.write_receipt(target, digest)
     emit("result", **summary, seconds=time.perf_counter() - start)

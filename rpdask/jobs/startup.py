@@ -1,5 +1,6 @@
 """Starting or reaching a Dask cluster, and leaving nothing behind."""
 
+import asyncio
 import logging
 import os
 import pkgutil
@@ -12,7 +13,7 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, comm
 
 from rpdask.jobs.placement import Placement
 
@@ -50,18 +51,25 @@ def threads_per_worker(placement: Placement) -> int:
 
 
 def _reach(placement: Placement) -> Client:
-    security = None
-    if placement.tls_cert:
-        security = Security(
-            tls_ca_file=placement.tls_ca_file,
-            tls_client_cert=placement.tls_cert,
-            tls_client_key=placement.tls_key,
-        )
+    files = {
+        "tls_ca_file": placement.tls_ca_file,
+        "tls_client_cert": placement.tls_cert,
+        "tls_client_key": placement.tls_key,
+    }
+    security = Security(**files) if placement.tls_cert else Security()
     try:
-        return Client(placement.scheduler, security=security, timeout=CONNECT_SECONDS)
+        asyncio.run(_greet(str(placement.scheduler), security))
     except (OSError, RuntimeError, TypeError, ValueError) as error:
-        cause = str(error.__cause__ or "") or error
+        cause = str(error.__cause__ or error) or f"no answer in {CONNECT_SECONDS} s"
         raise ConnectionError(f"cannot reach scheduler {placement.scheduler}: {cause}") from error
+    return Client(placement.scheduler, security=security, timeout=CONNECT_SECONDS)
+
+
+async def _greet(address: str, security: Security) -> None:
+    """A Client would wait for ever on a port that accepts a connection and stays silent."""
+    async with asyncio.timeout(CONNECT_SECONDS):
+        link = await comm.connect(address, **security.get_connection_args("client"))
+    await link.close()
 
 
 def _start_managed(placement: Placement, stack: ExitStack) -> Any:
@@ -78,8 +86,9 @@ def _start_managed(placement: Placement, stack: ExitStack) -> Any:
 
 def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
     stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-    # Failures reach the user as exceptions; Dask's own log would repeat them as tracebacks.
-    options: dict[str, Any] = {**LOOPBACK, "silence_logs": logging.CRITICAL + 1}
+    # Worker processes log no more than this process does.
+    least_logged = max(logging.WARNING, logging.root.manager.disable + 1)
+    options: dict[str, Any] = {**LOOPBACK, "silence_logs": least_logged}
     if placement.dashboard:
         host, _, port = placement.dashboard.rpartition(":")
         options["dashboard_address"] = f"{host or LOOPBACK['host']}:{port}"
@@ -104,7 +113,9 @@ def _memory_bytes(text: str) -> int:
 @contextmanager
 def _nanny_environ_restored() -> Iterator[None]:
     """Nannies set their workers' variables in this process, where later children would get them."""
-    added = {*dask.config.get(_NANNY_ENVIRON), "PYTHONHASHSEED"} - set(os.environ)
+    added = {*dask.config.get(_NANNY_ENVIRON), "PYTHONHASHSEED", "__DASK_PARENT_PID"} - set(
+        os.environ
+    )
     try:
         yield
     finally:

@@ -54,8 +54,10 @@ class Step:
 class Reading(ReadOptions, Step):
     input: str = option("a file, folder, quoted glob or URL", positional="IN", is_input=True)
 
-    # How often the input is read from end to end, at most.
-    reads: ClassVar[int] = 1
+    @property
+    def reads(self) -> int:
+        """How often the input is read from end to end, at most."""
+        return 1
 
     @property
     def read_options(self) -> dict[str, Any]:
@@ -94,6 +96,10 @@ class Fitting(Searching, Reading):
     n_projections: int | Literal["log"] = option(
         "projections of each row; log is log2(rows)", Settings.n_projections
     )
+
+    @property
+    def reads(self) -> int:
+        return 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,14 +163,16 @@ class Cluster(Labelling, Fitting):
     init: str | None = option("start from these centres or this model", None, is_input=True)
     outliers: bool = option("label as -1 the rows that belong to no cluster", False)
 
-    reads = 3
-
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(self.ks) > 1 and "{k}" not in self.output:
             raise ValueError("several k need {k} in the output, as in clusters-{k}.zarr")
         if len(self.ks) > 1 and self.init:
             raise ValueError("init cannot be used with several k")
+
+    @property
+    def reads(self) -> int:
+        return 2 + len(self.ks)
 
     def targets(self) -> list["Location"]:
         return [self.locate(self.output.replace("{k}", str(k))) for k in self.ks]
@@ -180,12 +188,22 @@ class Predict(Labelling):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stream(Fitting):
+    """Add a batch of rows to a stream's model, or begin one."""
+
+    model: str | None = option("the model so far; none for the first batch", None, is_input=True)
+    half_life: float | None = option("old rows lose half their weight in this many rows", None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, self, "half_life")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summarize(Fitting):
     """Boil one site's rows down to sums over groups, for merge."""
 
     min_rows: int = option("the fewest rows in a group", 10)
-
-    reads = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -211,8 +229,6 @@ class Learn(Coding):
     )
     max_iter: int = option("updates, each from one batch of rows", LearningSettings.max_iter)
     seed: int = option("the seed of every random choice", LearningSettings.seed)
-
-    reads = 3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -254,5 +270,5 @@ class Report(Step):
         super().__post_init__()
 
 
-_ALL = (Cluster, Predict, Summarize, Merge, Report, Learn, Encode, Convert, Generate)
+_ALL = (Cluster, Predict, Stream, Summarize, Merge, Report, Learn, Encode, Convert, Generate)
 STEPS: dict[str, type[Step]] = {step.__name__.lower(): step for step in _ALL}

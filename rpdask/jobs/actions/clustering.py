@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from rpdask.clustering.fit import cached, fit, fit_many
+from rpdask.clustering.fit import fit_many
 from rpdask.clustering.labelling import assign, bucket_codes
+from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
-from rpdask.graphs.events import emit
 from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_array
 from rpdask.io.location import Location
-from rpdask.jobs.actions.job import Facts, Job, described, open_input
+from rpdask.jobs.actions.job import Facts, Job, described, found, open_input
 from rpdask.jobs.steps import Cluster, Labelling, Predict
 from rpdask.results import kind_of
 from rpdask.results.clusters import load_model, write_clustering
@@ -22,16 +22,17 @@ def cluster(step: Cluster, job: Job) -> Facts:
     init = _centers_at(step.locate(step.init)) if step.init else None
     dataset = open_input(step)
     dataset = replace(dataset, rows=cached(dataset.rows))
-    if finished := list(job.checkpoint):
-        emit("resumed", passes=finished)
-    options = {"weights": dataset.weights, "checkpoint": job.checkpoint}
-    if len(step.ks) == 1:
-        models = [fit(dataset.rows, step.settings(), init=init, **options)]
-    else:
-        models = fit_many(dataset.rows, step.settings(), step.ks, **options)
-    found = [_label(step, job, *pair, dataset) for pair in zip(job.outputs, models, strict=True)]
-    several = {name: [facts[name] for facts in found] for name in found[0]}
-    return described(dataset) | (several if len(found) > 1 else found[0])
+    models = fit_many(
+        dataset.rows,
+        step.settings(),
+        step.ks,
+        weights=dataset.weights,
+        init=init,
+        checkpoint=job.checkpoint,
+    )
+    each = [_label(step, job, *pair, dataset) for pair in zip(job.outputs, models, strict=True)]
+    several = {name: [facts[name] for facts in each] for name in each[0]}
+    return described(dataset) | (several if len(each) > 1 else each[0])
 
 
 def predict(step: Predict, job: Job) -> Facts:
@@ -53,13 +54,7 @@ def _label(step: Labelling, job: Job, output: Output, model: Model, dataset: Dat
         partition=step.partition,
         run=job.history,
     )
-    emit("sizes", sizes=totals.sizes.tolist())
-    facts = {
-        "clusters": len(model.centers),
-        "smallest": totals.sizes.min().item(),
-        "largest": totals.sizes.max().item(),
-        "inertia": totals.inertia,
-    }
+    facts = {**found(model, totals.sizes), "inertia": totals.inertia}
     if model.settings.on_invalid == "skip":
         facts["invalid_rows"] = int(totals.invalid)
     if model.settings.outliers:

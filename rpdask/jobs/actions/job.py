@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from rpdask.clustering.model import Model
 from rpdask.graphs.run import active_client
 from rpdask.io import Dataset, open_dataset
 from rpdask.jobs.memory import require_memory
@@ -43,3 +46,8 @@ def described(dataset: Dataset) -> Facts:
     rows, columns = dataset.rows.shape
     names = {"columns_used": dataset.columns} if dataset.columns else {}
     return {"rows": int(rows), "columns": int(columns), **names}
+
+
+def found(model: Model, sizes: np.ndarray) -> Facts:
+    facts = {"clusters": len(sizes), "smallest": sizes.min().item(), "largest": sizes.max().item()}
+    return facts | ({"clear_k": model.clear_k} if model.settings.n_clusters == "auto" else {})

@@ -1,0 +1,43 @@
+"""The steps that cluster by way of summaries: separate sites, and streams."""
+
+from dataclasses import replace
+
+from rpdask.clustering import summary
+from rpdask.clustering.memory import cached
+from rpdask.clustering.model import Model, Summary
+from rpdask.clustering.stream import absorb, state_of
+from rpdask.jobs.actions.job import Facts, Job, described, found, open_input
+from rpdask.jobs.steps import Merge, Stream, Summarize
+from rpdask.results.clusters import load_model, save_model
+from rpdask.results.records import load_record, save_record
+
+KIND = "summary"
+
+
+def summarize(step: Summarize, job: Job) -> Facts:
+    dataset = open_input(step)
+    groups = summary.summarize(
+        cached(dataset.rows), step.settings(), min_rows=step.min_rows, weights=dataset.weights
+    )
+    save_record(job.output, KIND, groups, run=job.history)
+    return {**described(dataset), "groups": len(groups.masses)}
+
+
+def merge(step: Merge, job: Job) -> Facts:
+    # A site that two globs name must not count twice.
+    sites = {at.path: at for source in step.sources() for at in source.matches()}
+    summaries = [load_record(at, KIND, Summary) for at in sites.values()]
+    model = summary.merge(summaries, replace(step.settings(), metric=summaries[0].metric))
+    return {"summaries": len(summaries), **_saved(model, job)}
+
+
+def stream(step: Stream, job: Job) -> Facts:
+    state = state_of(load_model(step.locate(step.model))) if step.model else None
+    dataset, settings = open_input(step), step.settings()
+    state = absorb(state, dataset.rows, settings, weights=dataset.weights, half_life=step.half_life)
+    return described(dataset) | _saved(summary.merge([state], settings, stream=state), job)
+
+
+def _saved(model: Model, job: Job) -> Facts:
+    save_model(job.output, model, run=job.history)
+    return found(model, model.masses)
