@@ -25,3 +25,9 @@ def outside_data():
     if not folder.is_dir():
         pytest.skip("the outside test data is absent")
     return folder
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Blocks of 120 values, so that small inputs have several."""
+    monkeypatch.setattr("rpdask.io.chunking.BLOCK_VALUES", 120)
