@@ -34,7 +34,7 @@ class Blobs:
         return np.random.default_rng(0).uniform(-1, 1, (self.k, self.d)).astype(np.float32)
 
     def __call__(self) -> np.ndarray:
-        shares = np.cumsum(np.arange(1, self.k + 1) ** -self.skew)
+        shares = np.cumsum(1 / np.arange(1, self.k + 1) ** self.skew)
         ends = np.rint(shares / shares[-1] * self.n).astype(int)
         rows = np.random.default_rng(1).standard_normal((self.n, self.d), np.float32)
         rows *= self.sd
