@@ -1,7 +1,9 @@
 """Passes that code rows, and that rebuild rows from codes."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
 from typing import Any
 from uuid import uuid4
 
@@ -14,7 +16,7 @@ from rpdask.coding.lasso import Lasso
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.blocks import map_rows, shared
-from rpdask.graphs.run import compute
+from rpdask.graphs.run import compute, host_threads
 
 # Coding a block takes a hundred times as long as reading it, so few blocks would idle workers.
 _ENOUGH_BLOCKS = 16
@@ -43,18 +45,13 @@ def _solve_then(
 
 
 def encode_in_memory(rows: da.Array, lasso: Lasso) -> Any:
-    """The codes as one CSR matrix, computed on threads."""
-    blocks = map_codes(_boxed, spread(rows, lasso), lasso)
-    (parts,) = compute("encode", blocks, rows=rows.shape[0], local=True)
-    codes = Codes.stack(parts.ravel().tolist())
+    """The codes as one CSR matrix. Plain threads share the tiles: a task costs half of one."""
+    (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist(), local=True)
+    starts = accumulate(rows.chunks[0][:-1], initial=0)
+    with one_blas_thread, ThreadPoolExecutor(host_threads(local=True)) as pool:
+        codes = Codes.stack([*map(partial(lasso.solve, spread=pool.map), blocks, starts)])
     Tally.of(codes, lasso.penalty.tol).report()
     return codes.matrix(lasso.n_atoms)
-
-
-def _boxed(start: int, codes: Codes) -> np.ndarray:
-    box = np.empty((1, 1), object)
-    box[0, 0] = codes
-    return box
 
 
 def encode(rows: da.Array, lasso: Lasso) -> da.Array:

@@ -9,7 +9,7 @@ from rpdask.coding.codes import Codes
 from rpdask.coding.judging import judge
 from rpdask.kernels.lasso.active_set import solve_rows
 from rpdask.kernels.lasso.descent import descend
-from rpdask.kernels.lasso.layout import Problem, make_workspace, with_gram
+from rpdask.kernels.lasso.layout import Problem, aligned_zeros, make_workspace, with_gram
 
 # The factor of a larger support would outgrow every cache. Coordinate descent finishes those.
 LARGEST_SUPPORT = 2048
@@ -17,48 +17,65 @@ _DESCENT_ROUNDS = 200
 _SWEEPS_IN_A_ROUND = 5
 
 
+class _Memory(threading.local):
+    """Each thread's own, kept from tile to tile."""
+
+    def __init__(self, problem: Problem, capacity: int) -> None:
+        self.work = make_workspace(problem, capacity)
+        self.rows = 0
+
+    def resize(self, problem: Problem, rows: int) -> None:
+        self.rows, most = rows, rows * self.work.capacity
+        self.padded = aligned_zeros((rows, problem.width), np.float64)
+        self.signals = self.padded[:, : problem.n_features]
+        self.correlations = aligned_zeros((rows, problem.span), problem.gram.dtype)
+        starts = np.zeros(rows + 1, np.int64)
+        self.codes = np.empty(most), np.empty(most, np.int32), starts, *np.empty((2, rows))
+
+
 class GramSolver:
     def __init__(self, problem: Problem, precision: Any, tol: float) -> None:
-        self._plain = problem
-        self._problem = with_gram(problem, precision)
-        self._tol = tol
+        self._plain, self._problem, self._tol = problem, with_gram(problem, precision), tol
         rank = problem.n_atoms if problem.ridges.any() else problem.n_features
-        self._capacity = min(problem.n_atoms, rank, LARGEST_SUPPORT) + 1
-        self._thread = threading.local()
+        self._memory = _Memory(self._problem, min(problem.n_atoms, rank, LARGEST_SUPPORT) + 1)
 
     def active_set(self, signals: np.ndarray) -> Codes:
-        problem, (n, d) = self._problem, signals.shape
-        if not hasattr(self._thread, "work"):
-            self._thread.work = make_workspace(problem, self._capacity)
-        exact = np.zeros((n, problem.width))
-        exact[:, :d] = signals
-        correlations = signals.astype(problem.gram.dtype, copy=False) @ problem.rough_atoms[:, :d].T
-        values, indices = np.empty(n * self._capacity), np.empty(n * self._capacity, np.int32)
-        starts, objectives, gaps = np.zeros(n + 1, np.int64), np.empty(n), np.empty(n)
-        out = values, indices, starts
-        solve_rows(
-            problem, self._thread.work, exact, correlations, self._tol, out, objectives, gaps
-        )
-        used = starts[-1]
-        return Codes(values[:used].copy(), indices[:used].copy(), starts, objectives, gaps)
+        values, indices, starts, objectives, gaps = self._run(signals)
+        in_use = values[: starts[-1]], indices[: starts[-1]], starts, objectives, gaps
+        return Codes(*map(np.copy, in_use))
+
+    def fill_if_proved(self, signal: np.ndarray, code: np.ndarray) -> bool:
+        """`active_set` for one signal and its dense code, where every NumPy call counts."""
+        values, indices, starts, _, gaps = self._run(signal[None])
+        if proved := gaps[0] <= self._tol:
+            code.put(indices[: starts[1]], values)
+        return proved
+
+    @np.errstate(all="ignore")  # A row that overflows float32 gets an infinite gap.
+    def _run(self, signals: np.ndarray) -> tuple[np.ndarray, ...]:
+        problem, memory = self._problem, self._memory
+        if memory.rows != len(signals):
+            memory.resize(problem, len(signals))
+        memory.signals[...] = signals
+        rough = signals.astype(problem.gram.dtype, copy=False)
+        correlations = np.dot(rough, problem.rough_atoms, memory.correlations)
+        solve_rows(problem, memory.work, memory.padded, correlations, self._tol, memory.codes)
+        return memory.codes
 
     def descent(self, signals: np.ndarray, start: np.ndarray) -> Codes:
         """Improve the dense codes `start` until they reach the tolerance or stop improving."""
         problem, scales = self._plain, self._plain.scales
         weights = np.divide(start, scales, out=np.zeros_like(start), where=scales > 0)
         # A start that is worse than no code at all, or not even finite, is dropped.
-        weights[
-            ~(judge(problem, signals, weights).objectives <= np.vecdot(signals, signals) / 2)
-        ] = 0
+        helps = judge(problem, signals, weights).objectives <= np.vecdot(signals, signals) / 2
+        weights[~helps] = 0
         objectives, gaps, gradients = judge(problem, signals, weights)
-        pending = np.flatnonzero(gaps > self._tol)
+        pending, updates = np.flatnonzero(gaps > self._tol), _SWEEPS_IN_A_ROUND * len(scales)
         for _ in range(_DESCENT_ROUNDS):
             if not len(pending):
                 break
             for row in pending:
-                descend(
-                    self._problem, weights[row], gradients[row], _SWEEPS_IN_A_ROUND * len(scales)
-                )
+                descend(self._problem, weights[row], gradients[row], updates)
             verdict = judge(problem, signals[pending], weights[pending])
             moved = verdict.gaps != gaps[pending]
             objectives[pending], gaps[pending], gradients[pending] = verdict

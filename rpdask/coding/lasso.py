@@ -13,6 +13,7 @@ from rpdask.coding import working_set
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.gram import GramSolver
 from rpdask.coding.settings import Penalty
+from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.kernels.lasso.layout import Problem, make_problem
 
@@ -36,23 +37,41 @@ class Lasso:
     def __reduce__(self) -> tuple[Any, ...]:
         return Lasso, (self.atoms, self.penalty)
 
-    def solve(self, signals: Any, start: int = 0) -> Codes:
-        """Code dense or CSR rows, of which the first is row `start` of the whole input."""
-        tiles = []
-        with np.errstate(all="ignore"):  # Overflow in float32 sends the row on to float64.
-            for first in range(0, signals.shape[0], self.tile):
-                tile = signals[first : first + self.tile]
-                tile = tile.toarray() if sparse.issparse(tile) else tile
-                tiles.append(self._solve_tile(tile, start + first))
-        return _rounded(Codes.stack(tiles), code_dtype(signals.dtype))
+    def solve(self, signals: Any, start: int = 0, spread: Callable[..., Any] = map) -> Codes:
+        """Code dense or CSR rows, of which the first is row `start` of the whole input.
 
-    def solve_watched(self, signal: np.ndarray, watch: Callable[[float, float], Any]) -> Codes:
-        """Code one signal in small rounds, and call `watch(objective, gap)` after each."""
-        require_finite(signal[None], 0)
-        for codes, objectives, gaps in self._rounds(signal[None], newcomers=2):
-            watch(float(objectives[0]), float(gaps[0]))
-            latest = Codes.from_dense(codes, objectives, gaps)
-        return _rounded(latest, code_dtype(signal.dtype))
+        `spread` is a `map` that may use threads.
+        """
+
+        def solve_from(first: int) -> Codes:
+            tile = signals[first : first + self.tile]
+            codes = self._solve_tile(
+                tile.toarray() if sparse.issparse(tile) else tile, start + first
+            )
+            return codes._replace(values=codes.values.astype(code_dtype(tile.dtype), copy=False))
+
+        return Codes.stack(list(spread(solve_from, range(0, signals.shape[0], self.tile))))
+
+    def solve_one(
+        self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
+    ) -> np.ndarray:
+        """The dense code. `watch(objective, gap)` is called after each of a few small rounds."""
+        code = np.zeros(self.n_atoms, code_dtype(signal.dtype))
+        if watch:
+            require_finite(signal[None], 0)
+            for state in self._rounds(signal[None], newcomers=2):
+                codes = Codes.from_dense(*state)
+                watch(codes.objectives.item(), codes.gaps.item())
+        elif self._gram_fits(np.float32) and self._solver(np.float32).fill_if_proved(signal, code):
+            return code
+        else:
+            codes = self.solve(signal[None])
+        Tally.of(codes, self.penalty.tol).report()
+        code[codes.indices] = codes.values
+        return code
+
+    def _gram_fits(self, precision: type) -> bool:
+        return np.dtype(precision).itemsize * self.n_atoms**2 <= GRAM_BYTES
 
     @cached_property
     def _problem(self) -> Problem:
@@ -67,13 +86,13 @@ class Lasso:
             return self._solvers[precision]
 
     def _solve_tile(self, signals: np.ndarray, start: int) -> Codes:
-        if 4 * self.n_atoms**2 > GRAM_BYTES:
+        if not self._gram_fits(np.float32):
             require_finite(signals, start)
             return self._without_gram(signals)
         codes = self._solver(np.float32).active_set(signals)
         if len(missed := self._missed(codes)):
             require_finite(signals, start)
-            fits = 8 * self.n_atoms**2 <= GRAM_BYTES
+            fits = self._gram_fits(np.float64)
             better = (self._in_float64 if fits else self._without_gram)(signals[missed])
             codes = codes.replacing(missed, better, self.n_atoms)
         return codes
@@ -105,7 +124,3 @@ def require_finite(signals: Any, start: int) -> None:
         finite = np.isfinite(signals @ np.full(n_features, 1 / n_features))
     if not finite.all():
         raise ValueError(f"row {start + finite.argmin()} holds NaN or inf")
-
-
-def _rounded(codes: Codes, dtype: np.dtype) -> Codes:
-    return codes._replace(values=codes.values.astype(dtype, copy=False))

@@ -11,7 +11,6 @@ from rpdask.coding import encoding
 from rpdask.coding.lasso import Lasso
 from rpdask.coding.settings import Penalty
 from rpdask.coding.signals import dense_signal
-from rpdask.coding.tally import Tally
 from rpdask.dictionaries import atoms_of
 from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
@@ -53,21 +52,17 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         `callback(objective, gap)` is called for the empty code and after each round of the solver.
         """
         lasso = self._lasso()
-        signal = dense_signal(signal, lasso.n_features)
-        codes = lasso.solve_watched(signal, callback) if callback else lasso.solve(signal[None])
-        if not codes.gaps[0] <= self.tol:
-            Tally.of(codes, self.tol).report()
-        code = np.zeros(lasso.n_atoms, codes.values.dtype)
-        code[codes.indices] = codes.values
-        return code
+        return lasso.solve_one(dense_signal(signal, lasso.n_features), callback)
 
     def _lasso(self) -> Lasso:
         """The solver, with its Gram matrix, is kept for as long as its problem stays the same."""
-        atoms, penalty = self._atoms(), Penalty(self.alpha, self.l2, self.positive, self.tol)
-        kept = getattr(self, "_kept_lasso", None)
-        if kept is None or kept.penalty != penalty or not np.array_equal(kept.atoms, atoms):
-            self._kept_lasso = Lasso(atoms_of(atoms), penalty)
-        return self._kept_lasso
+        atoms, asked = self._atoms(), (self.alpha, self.l2, self.positive, self.tol)
+        kept, lasso = getattr(self, "_kept", (None, None))
+        if lasso is None or kept != asked or not np.array_equal(lasso.atoms, atoms):
+            penalty = Penalty(*asked)
+            lasso = Lasso(atoms_of(atoms), penalty)
+            self._kept = asked, lasso
+        return lasso
 
     def _remember_features(self, dataset: Dataset) -> None:
         self.n_features_in_ = dataset.rows.shape[1]

@@ -140,13 +140,11 @@ def solve_rows(
     signals: np.ndarray,
     correlations: np.ndarray,
     tol: float,
-    codes: tuple[np.ndarray, np.ndarray, np.ndarray],
-    objectives: np.ndarray,
-    gaps: np.ndarray,
+    codes: tuple[np.ndarray, ...],
 ) -> None:
-    """Fill the CSR arrays `codes`. Signals and their correlations with the atoms are padded."""
+    """Fill `codes` with CSR arrays, objectives and gaps. Signals and correlations are padded."""
     problem, work = pointers(problem_arrays), pointers(work_arrays)
-    values, indices, starts = pointers(codes)
+    values, indices, starts, objectives, gaps = pointers(codes)
     signal_data, correlation_data = pointers((signals, correlations))
     for row in range(len(signals)):
         signal = advance(signal_data, row * problem.width)

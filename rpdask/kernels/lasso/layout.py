@@ -1,5 +1,6 @@
 """The arrays that the solvers read and the ones they work in, padded to whole vectors."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ class Problem(NamedTuple):
     width: int
     # The rest is in the precision in which the support is searched for.
     gram: Any = None
+    # One a column.
     rough_atoms: Any = None
     rough_thresholds: Any = None
     stride: int = 0
@@ -63,7 +65,6 @@ class Workspace(NamedTuple):
     candidate_gradient: Any
     # Gram entries of each member with the candidates.
     candidate_gram: Any
-    correlations: Any
     gradient: Any
     residual: Any
     capacity: int
@@ -74,12 +75,12 @@ def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: Any, dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = count * np.dtype(dtype).itemsize
+    size = math.prod(shape if isinstance(shape, tuple) else [shape]) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype)
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _odd_stride(count: int, dtype: Any) -> int:
@@ -94,7 +95,7 @@ def make_problem(atoms: np.ndarray, alpha: float, l2: float, positive: bool) -> 
     span, width = padded(n_atoms, CANDIDATES), padded(n_features, LONG)
     lengths = np.sqrt(np.einsum("ij,ij->i", atoms, atoms, dtype=np.float64) + l2)
     scales = np.divide(1, lengths, out=np.zeros(n_atoms), where=lengths > 0)
-    unit = aligned_zeros(span * width, np.float64).reshape(span, width)
+    unit = aligned_zeros((span, width), np.float64)
     np.multiply(atoms, scales[:, None], out=unit[:n_atoms, :n_features])
     # Padding and all-zero atoms can never reach their thresholds.
     thresholds = aligned_zeros(span, np.float64)
@@ -115,16 +116,16 @@ def make_problem(atoms: np.ndarray, alpha: float, l2: float, positive: bool) -> 
 
 def with_gram(problem: Problem, precision: Any) -> Problem:
     n_atoms, stride = problem.n_atoms, _odd_stride(problem.span, precision)
-    rough = problem.atoms.astype(precision, copy=False)
-    gram = aligned_zeros(n_atoms * stride, precision).reshape(n_atoms, stride)
-    np.matmul(rough[:n_atoms], rough[:n_atoms].T, out=gram[:, :n_atoms])
+    columns = problem.atoms[:, : problem.n_features].T.astype(precision, order="C")
+    gram = aligned_zeros((n_atoms, stride), precision)
+    np.matmul(columns[:, :n_atoms].T, columns[:, :n_atoms], out=gram[:, :n_atoms])
     gram[np.diag_indices(n_atoms)] += problem.ridges
     limits = np.finfo(precision)
     thresholds = aligned_zeros(problem.span, precision)
     np.minimum(problem.thresholds, limits.max, out=thresholds, casting="same_kind")
     return problem._replace(
         gram=gram,
-        rough_atoms=rough,
+        rough_atoms=columns,
         rough_thresholds=thresholds,
         stride=stride,
         epsilon=float(limits.eps),
@@ -152,7 +153,6 @@ def make_workspace(problem: Problem, capacity: int) -> Workspace:
         candidate_thresholds=aligned_zeros(CANDIDATES, rough),
         candidate_gradient=aligned_zeros(CANDIDATES, rough),
         candidate_gram=aligned_zeros(room * CANDIDATES, rough),
-        correlations=aligned_zeros(problem.span, rough),
         gradient=aligned_zeros(problem.span, rough),
         residual=aligned_zeros(problem.width, np.float64),
         capacity=capacity,
