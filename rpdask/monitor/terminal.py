@@ -41,7 +41,8 @@ class Terminal:
             case "skipped":
                 self._say(f"{event['step']} -> {event['output']}: unchanged, so skipped")
             case "resumed":
-                self._say(f"resuming after {_text(event['passes'])}")
+                self._close_phase()
+                self._say(f"{event['phase']:<9} done by an earlier run")
             case "retry":
                 self._say(f"trying a task again after {event['error']}")
             case "result":
