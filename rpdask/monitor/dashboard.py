@@ -63,7 +63,8 @@ class Board(SchedulerPlugin):
             from rpdask.monitor.metrics import Metrics
 
             self.metrics = Metrics()
-        self.menu = _menu(scheduler)
+        self.scheduler = scheduler
+        _menu(scheduler)
         # Any prefix, since the scheduler does not keep the one that it was given.
         scheduler.http_application.add_handlers(".*", [(f".*/{NAME}", _Page, {"board": self})])
 
@@ -90,11 +91,12 @@ class Board(SchedulerPlugin):
 
 
 def _menu(scheduler: Scheduler) -> dict[str, Any]:
-    """The dashboard's menu, with our page added. Dask loads it only where Bokeh is installed."""
+    """The dashboard's menu, with our page added. It exists only once Bokeh's pages have loaded."""
     menu: dict[str, Any] = {"pages": [], "plots": []}
     if bokeh_pages := sys.modules.get("distributed.dashboard.scheduler"):
         menu = bokeh_pages.template_variables(scheduler)
-    menu["pages"].append(NAME)
+    if NAME not in menu["pages"]:
+        menu["pages"].append(NAME)
     return menu
 
 
@@ -104,4 +106,4 @@ class _Page(RequestHandler):
 
     def get(self) -> None:
         template = "runs.html" if self.get_argument("runs", None) else "page.html"
-        self.write(render(template, runs=self.board.runs.values(), **self.board.menu))
+        self.write(render(template, runs=self.board.runs.values(), **_menu(self.board.scheduler)))
