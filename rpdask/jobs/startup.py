@@ -6,7 +6,8 @@ import os
 import pkgutil
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -15,6 +16,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, Security, comm
 
+from rpdask.jobs import late_dashboard
 from rpdask.jobs.placement import Placement
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
@@ -86,21 +88,35 @@ def _start_managed(placement: Placement, stack: ExitStack) -> Any:
 
 def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
     stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-    # Worker processes log no more than this process does.
-    least_logged = max(logging.WARNING, logging.root.manager.disable + 1)
-    options: dict[str, Any] = {**LOOPBACK, "silence_logs": least_logged}
+    has_bokeh = find_spec("bokeh") is not None
+    options: dict[str, Any] = {
+        **LOOPBACK,
+        **_worker_shape(placement),
+        # Worker processes log no more than this process does.
+        "silence_logs": max(logging.WARNING, logging.root.manager.disable + 1),
+        # Without Bokeh, Dask's dashboard is a page that says how to install it.
+        "scheduler_kwargs": {"dashboard": not has_bokeh},
+    }
     if placement.dashboard:
         host, _, port = placement.dashboard.rpartition(":")
         options["dashboard_address"] = f"{host or LOOPBACK['host']}:{port}"
+    with _interrupts_held() if options["processes"] else nullcontext():
+        cluster = stack.enter_context(LocalCluster(**options))
+    if has_bokeh:
+        late_dashboard.add_on_first_visit(cluster.scheduler)
+    return cluster
+
+
+def _worker_shape(placement: Placement) -> dict[str, Any]:
     if not (placement.workers or placement.threads or placement.memory_limit):
         # The kernels release the GIL, so threads match processes and skip their imports.
-        return stack.enter_context(LocalCluster(processes=False, **options))
-    options["threads_per_worker"] = threads = threads_per_worker(placement)
+        return {"processes": False}
+    threads = threads_per_worker(placement)
     workers = placement.workers or max(1, CPU_COUNT // threads)
-    if placement.memory_limit:
-        options["memory_limit"] = _memory_bytes(placement.memory_limit)
-    with _interrupts_held():
-        return stack.enter_context(LocalCluster(n_workers=workers, **options))
+    limit = (
+        {"memory_limit": _memory_bytes(placement.memory_limit)} if placement.memory_limit else {}
+    )
+    return {"processes": True, "n_workers": workers, "threads_per_worker": threads, **limit}
 
 
 def _memory_bytes(text: str) -> int:

@@ -1,5 +1,6 @@
 import os
 import socket
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from distributed import LocalCluster, Security
@@ -14,6 +15,16 @@ def test_the_default_worker_is_in_this_process():
         assert list(client.run(os.getpid).values()) == [os.getpid()]
         assert client.dashboard_link.startswith("http://127.0.0.1:")
     assert client.status == "closed"
+
+
+def test_the_bokeh_pages_come_with_the_first_visit():
+    with connect() as client:
+        site = client.cluster.scheduler.http_application
+        assert site.applications == []
+        for _ in range(2):
+            with build_opener(ProxyHandler({})).open(client.dashboard_link) as page:
+                assert b"Bokeh.embed" in page.read()
+        assert len(site.applications) == 1
 
 
 def test_worker_processes_leave_the_environment_alone(monkeypatch):
