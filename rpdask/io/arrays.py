@@ -41,11 +41,11 @@ def _as_numbers(objects: np.ndarray) -> np.ndarray:
 def from_sparse(matrix: Any) -> da.Array:
     if matrix.ndim != 2:
         return from_numpy(matrix.toarray())
-    rows = _as_csr(matrix)
+    rows = as_csr(matrix)
     return held(rows, even_runs(rows.shape[0], block_rows(sparse_width(rows.shape, rows.nnz))))
 
 
-def _as_csr(block: Any) -> Any:
+def as_csr(block: Any) -> Any:
     from scipy.sparse import csr_array
 
     rows = csr_array(block)
@@ -75,7 +75,7 @@ def from_dask(array: da.Array) -> da.Array:
     if is_sparse(array._meta):
         # Counting the non-zeros would take a pass, so trust the caller's blocks not to be huge.
         target = max(*array.chunks[0], block_rows(array.shape[1]))
-        return regroup(array, target).map_blocks(_as_csr, meta=_as_csr(array._meta))
+        return regroup(array, target).map_blocks(as_csr, meta=as_csr(array._meta))
     if isinstance(array._meta, np.ma.MaskedArray):
         array = da.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
     return regroup(array, block_rows(prod(array.shape[1:])))

@@ -49,10 +49,6 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
     """A source as it is stored, of any number of dimensions and not yet checked."""
     if is_paths(source):
         return _read_paths(source, options)
-    if isinstance(source, da.Array):
-        return Dataset(arrays.from_dask(source))
-    if arrays.is_sparse(source):
-        return Dataset(arrays.from_sparse(source), in_memory=True)
     # By package name, so that no library is imported only to find that it is not the one.
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "zarr" in packages:
@@ -63,9 +59,21 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
         return _reader("labelled").from_xarray(source, options)
     if "anndata" in packages:
         return _reader("annotated").from_anndata(source, options)
+    _refuse_array_option("X", options)
+    if isinstance(source, da.Array):
+        return Dataset(arrays.from_dask(source))
+    if arrays.is_sparse(source):
+        return Dataset(arrays.from_sparse(source), in_memory=True)
     if packages & {"pandas", "dask", "pyarrow", "polars"} and hasattr(source, "columns"):
         return _reader("frames", "pyarrow").from_frame(source, options)
     return Dataset(arrays.from_numpy(source), in_memory=True)
+
+
+def _refuse_array_option(name: str, options: ReadOptions) -> None:
+    if options.array is not None:
+        raise ValueError(
+            f"{name} holds no named arrays, so array cannot be set; a table has columns"
+        )
 
 
 def _reader(module: str, *libraries: str) -> Any:
@@ -78,6 +86,8 @@ def _read_paths(source: Any, options: ReadOptions) -> Dataset:
     found = locate(source, options)
     name = Location.of(source if is_path(source) else source[0], options.storage_options).name
     kind, files = _files_of_one_format(name, found, options.format)
+    if kind not in ("zarr", "hdf5", "netcdf", "npz"):
+        _refuse_array_option(name, options)
     module, libraries, _ = _FORMATS[kind]
     datasets = _reader(module, *libraries).read(files, replace(options, format=kind))  # type: ignore[arg-type]
     return replace(_end_to_end(name, datasets), name=name, locations=tuple(found))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -36,18 +37,15 @@ def slabs(shape: tuple[int, ...], target: int) -> tuple[int, ...]:
     return tuple(lengths)
 
 
-def without_nodata(rows: da.Array, nodata: list[float]) -> da.Array:
-    """NaN in place of the given values."""
-    if is_sparse(rows._meta):
-        raise ValueError("nodata does not apply to sparse rows")
-    dtype = np.result_type(rows.dtype, np.float32)
-    # A float32 array holds -3.4e38 only as the nearest float32.
-    marks = np.array(nodata, rows.dtype if rows.dtype.kind == "f" else None)
-    return rows.map_blocks(_masked, marks.tolist(), dtype, meta=np.empty((0, 0), dtype))
-
-
-def _masked(block: np.ndarray, marks: list[float], dtype: np.dtype) -> np.ndarray:
-    result = block.astype(dtype)
-    for mark in marks:
-        result[block == mark] = np.nan
+def without_nodata(array: Any, marks: list[float]) -> Any:
+    """A NumPy or Dask array with NaN in place of the given values."""
+    dtype = np.result_type(array.dtype, np.float32)
+    if isinstance(array, da.Array):
+        if is_sparse(array._meta):
+            raise ValueError("nodata does not apply to sparse rows")
+        return array.map_blocks(without_nodata, marks, meta=np.empty((0,) * array.ndim, dtype))
+    result = array.astype(dtype)
+    # A Python float is compared in the array's dtype, so -3.4e38 matches its float32 rounding.
+    for mark in map(float, marks):
+        result[array == mark] = np.nan
     return result

@@ -1,5 +1,6 @@
 """Finding the rows in a Zarr or HDF5 hierarchy, AnnData's layout included."""
 
+import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,23 +18,13 @@ PartAt = Callable[[str], Part]
 
 
 def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> Dataset:
-    if options.array is None:
-        # A group that rpdask wrote says where its rows and ids are.
-        defaults = root.attrs.get("rpdask", {}).get("read", {})
-        unset = {key: value for key, value in defaults.items() if getattr(options, key) is None}
-        options = replace(options, **unset)
-    path = (options.array or "").strip("/")
-    if path not in root if path else True:
-        path = choose(name, list(_candidates(root, options)), options.array)
-    node = root[path]
-    if _encoding(node) in ("csr_matrix", "csc_matrix"):
-        rows = stack([_csr_part(node, f"{name}/{path}", path, part_at)])
-    elif hasattr(node, "shape"):
+    options = resolved(root, name, options)
+    path = str(options.array)
+    node = root[path] if path else root
+    if hasattr(node, "shape"):
         rows = lazy([part_at(path)])
     else:
-        inside = list(_candidates(node, options, f"{path}/"))
-        chosen = choose(f"{name}/{path}", inside, None)
-        return read_group(root, name, part_at, replace(options, array=chosen))
+        rows = stack([_csr_part(node, f"{name}/{path}", path, part_at)])
 
     def vector(key: Any) -> da.Array | None:
         """An array beside the rows, or one of AnnData's `obs` columns."""
@@ -55,6 +46,22 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     return Dataset(rows, vector(options.weights), ids, columns)
 
 
+def resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:
+    """The options, with `array` set to the path of a dense or sparse array."""
+    if options.array is None:
+        # A group that rpdask wrote says where its rows and ids are.
+        defaults = root.attrs.get("rpdask", {}).get("read", {})
+        unset = {key: value for key, value in defaults.items() if getattr(options, key) is None}
+        options = replace(options, **unset)
+    path = (options.array or "").strip("/")
+    if path and path not in root:
+        choose(name, list(_candidates(root)), path)
+    node = root[path] if path else root
+    if not hasattr(node, "shape") and not _is_sparse(node):
+        path = choose(name, list(_candidates(node, path and f"{path}/")), None)
+    return replace(options, array=path)
+
+
 def choose(name: str, candidates: list[str], wanted: str | None) -> str:
     """The array that was asked for, or the only one there is."""
     if wanted in candidates or (wanted is None and len(candidates) == 1):
@@ -71,15 +78,19 @@ def _encoding(node: Any) -> str | None:
     return node.attrs.get("encoding-type")
 
 
-def _candidates(group: Any, options: ReadOptions, prefix: str = "") -> Iterator[str]:
+def _is_sparse(node: Any) -> bool:
+    return _encoding(node) in ("csr_matrix", "csc_matrix")
+
+
+def _candidates(group: Any, prefix: str = "") -> Iterator[str]:
     # AnnData's other members describe variables or pairs, or are free-form.
     keys = ("X", "layers", "obsm") if _encoding(group) == "anndata" else group.keys()
     for key in filter(group.__contains__, keys):
         node = group[key]
-        if _encoding(node) in ("csr_matrix", "csc_matrix"):
+        if _is_sparse(node):
             yield prefix + key
         elif not hasattr(node, "shape"):
-            yield from _candidates(node, options, f"{prefix}{key}/")
+            yield from _candidates(node, f"{prefix}{key}/")
         elif node.ndim >= 2 and node.dtype.kind in "biuf":
             yield prefix + key
 
@@ -88,7 +99,9 @@ def _csr_part(group: Any, name: str, path: str, part_at: PartAt) -> Part:
     if _encoding(group) == "csc_matrix":
         raise ValueError(f"{name} is stored by columns (CSC); store it as CSR to read it by rows")
     shape = tuple(int(length) for length in group.attrs["shape"])
-    data, indices, indptr = (part_at(f"{path}/{key}") for key in ("data", "indices", "indptr"))
+    data, indices, indptr = (
+        part_at(posixpath.join(path, key)) for key in ("data", "indices", "indptr")
+    )
     read = partial(_read_csr, data.read, indices.read, indptr.read, shape[1])
     return Part(name, shape, data.dtype, read, nonzeros=data.shape[0])
 

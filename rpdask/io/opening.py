@@ -32,8 +32,9 @@ def open_dataset(source: Any, **options: Any) -> Dataset:
     if isinstance(source, Dataset):
         return source if chosen.weights is None else _with_weights(source, chosen)
     dataset = read_source(source, chosen)
+    _check_options_applied(dataset, chosen)
     _check_numbers(dataset)
-    if chosen.feature_dim is not None and (dataset.grid is None or dataset.rows.ndim > 2):
+    if chosen.feature_dim is not None and dataset.grid is None:
         dataset = grids.flattened(dataset, chosen.feature_dim)
     _check_shape(dataset)
     if chosen.nodata is not None:
@@ -43,6 +44,13 @@ def open_dataset(source: Any, **options: Any) -> Dataset:
     if dataset.weights is not None:
         return replace(dataset, weights=_per_row(dataset.weights, dataset, "weights"))
     return dataset if chosen.weights is None else _with_weights(dataset, chosen)
+
+
+def _check_options_applied(dataset: Dataset, options: ReadOptions) -> None:
+    if options.columns is not None and dataset.columns is None:
+        raise ValueError(f"{dataset.name} has no named columns, so columns cannot be set")
+    if options.id_column is not None and dataset.ids is None:
+        raise ValueError(f"{dataset.name} has nothing for id_column={options.id_column!r} to name")
 
 
 # Some of the wording below is what scikit-learn's estimator checks look for.

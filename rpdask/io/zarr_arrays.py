@@ -24,23 +24,27 @@ def zarr_part(array: zarr.Array, name: str, options: ReadOptions) -> Part:
     if not array.size or not array.ndim:
         return Part(name, array.shape, array.dtype, array.__getitem__)
     read: Callable[[Any], Any] = array.__getitem__
+    axis = options.feature_dim if isinstance(options.feature_dim, int) else -1
+    by_rows = array.ndim == 2 and axis % 2 == 1
     if not options.fill_missing:
-        axis = options.feature_dim if isinstance(options.feature_dim, int) else -1
         refuse_absent_rows(array, name, axis)
-        if array.shards and array.ndim == 2:
+        if array.shards and by_rows:
             read = partial(_read_shards, array)
-    direct = direct_reader(array)
+    direct = direct_reader(array, fill_rows=options.fill_missing or not by_rows)
     seekable = direct is not None and direct.codec is None
     runs = None if seekable else even_runs(array.shape[0], array.chunks[0])
     return Part(name, array.shape, array.dtype, direct or read, runs, array.chunks)
 
 
-def refuse_absent_rows(array: zarr.Array, name: str, feature_axis: int) -> None:
+def refuse_absent_rows(array: zarr.Array, name: str, feature_axis: int | None) -> None:
     """Refuse an array in which some rows have no stored chunk at all."""
     cell = array.shards or array.chunks
     indices: list[Any] = [range(-(-n // c)) for n, c in zip(array.shape, cell, strict=True)]
-    axis = feature_axis % array.ndim if array.ndim > 1 else 1
-    across = [(j,) for j in indices.pop(axis)] if array.ndim > 1 else [()]
+    axis = array.ndim
+    across: list[tuple[int, ...]] = [()]
+    if feature_axis is not None and array.ndim > 1:
+        axis = feature_axis % array.ndim
+        across = [(j,) for j in indices.pop(axis)]
     stored, key = _stored(array), array.metadata.encode_chunk_key
     absent = [
         band

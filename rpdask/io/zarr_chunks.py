@@ -22,6 +22,8 @@ class DirectReader:
     width: int
     dtype: np.dtype
     fill: Any
+    # Whether rows without any stored chunk are read as `fill`.
+    fill_rows: bool
     # None where the chunks are not compressed, so that any row can be reached.
     codec: Any
 
@@ -37,22 +39,27 @@ class DirectReader:
             top = max(start, i * height)
             band = block[top - start : (i + 1) * height - start]
             tile = band if breadth == self.width else np.empty((len(band), breadth), self.dtype)
+            found = False
             for j, left in enumerate(range(0, self.width, breadth)):
-                self._decode(self.key.format(i, j), top - i * height, tile)
+                found |= self._decode(self.key.format(i, j), top - i * height, tile)
                 if tile is not band:
                     band[:, left : left + breadth] = tile[:, : self.width - left]
+            # Opening checked for these, but this worker may not see the same files.
+            if not found and not (self.fill_rows and os.path.isdir(self.folder)):
+                raise FileNotFoundError(f"no chunks for rows {top} to {top + len(band) - 1}")
         return block[rows.start - start : rows.stop - start]
 
-    def _decode(self, key: str, skipped_rows: int, out: np.ndarray) -> None:
+    def _decode(self, key: str, skipped_rows: int, out: np.ndarray) -> bool:
+        """Fill `out`, and tell whether the chunk is stored."""
         try:
-            with open(f"{self.folder}/{key}", "rb", buffering=0 if self.codec else -1) as file:
+            with open(f"{self.folder}/{key}", "rb") as file:
                 self._decode_file(file, skipped_rows, out)
         except FileNotFoundError:
-            # On a worker that cannot see the store, every chunk would pass for an absent one.
-            os.stat(self.folder)
             out[...] = self.fill
+            return False
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"chunk {key} is truncated or damaged ({error})") from error
+        return True
 
     def _decode_file(self, file: Any, skipped_rows: int, out: np.ndarray) -> None:
         if self.codec is None:
@@ -80,7 +87,7 @@ def _stated_sizes(codec: str, data: bytes) -> tuple[int, int] | None:
     return (size, len(data)) if length else None
 
 
-def direct_reader(array: zarr.Array) -> DirectReader | None:
+def direct_reader(array: zarr.Array, fill_rows: bool = True) -> DirectReader | None:
     """A reader for the usual layouts: C order, with Zstandard, Blosc or no compression."""
     if type(array.store) is not LocalStore or array.ndim != 2 or array.dtype.kind not in "biuf":
         return None
@@ -102,4 +109,4 @@ def direct_reader(array: zarr.Array) -> DirectReader | None:
     fill = 0 if array.fill_value is None else array.fill_value
     folder = str(array.store.root.absolute() / array.path)
     key = array.metadata.encode_chunk_key((0, 1)).replace("0", "{0}").replace("1", "{1}")
-    return DirectReader(folder, key, array.chunks, array.shape[1], dtype, fill, codec)
+    return DirectReader(folder, key, array.chunks, array.shape[1], dtype, fill, fill_rows, codec)

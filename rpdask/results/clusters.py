@@ -3,13 +3,10 @@
 import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 import dask.array as da
-import numpy as np
 
 from rpdask.clustering.model import Model, Totals
-from rpdask.graphs.blocks import shared
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
@@ -72,7 +69,7 @@ def write_clustering(
 
     columns = {"label": assignment.labels, "distance": assignment.distances}
     if model.settings.outliers:
-        columns["outlier_score"] = _scores(assignment, model)
+        columns["outlier_score"] = assignment.scores
     with staged(path, overwrite=overwrite, inputs=dataset.locations) as new:
         writer = (partitions.PartitionWriter if partition else tables.TableWriter)(new, dataset)
         totals, _ = _label(dataset, assignment.totals, writer.writes(columns))
@@ -92,7 +89,7 @@ def _write_group(
     per_row = {
         "labels": assignment.labels,
         "distances": assignment.distances,
-        "outlier_scores": _scores(assignment, model),
+        "outlier_scores": assignment.scores,
     }
     if dataset.ids is not None:
         per_row["ids"] = dataset.ids
@@ -126,13 +123,3 @@ def _write_group(
 
 def _label(dataset: Dataset, *lazy: da.Array) -> tuple[Any, ...]:
     return compute("labels", *lazy, rows=dataset.rows.shape[0], local=dataset.in_memory)
-
-
-def _scores(assignment: "Assignment", model: Model) -> da.Array:
-    from rpdask.clustering.labelling import outlier_scores
-
-    pair = assignment.labels, "i", assignment.distances, "i"
-    return da.blockwise(
-        outlier_scores, "i", *pair, shared(model, "rpdask-model"), None,
-        name=f"rpdask-scores-{uuid4().hex}", meta=np.empty(0, np.float32),
-    )  # fmt: skip

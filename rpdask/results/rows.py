@@ -4,14 +4,17 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import zarr
 
+from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_dataset
 from rpdask.io.arrays import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
-from rpdask.results.staging import location_of, staged
+from rpdask.results.ragged import joined_writes, write_part
+from rpdask.results.staging import claim, location_of, staged
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
 
 KIND = "rows"
@@ -34,8 +37,15 @@ def write_rows(
         with staged(path, overwrite=overwrite, inputs=dataset.locations) as file:
             _write_mat(file, dataset)
         return
-    with staged_group(path, overwrite=overwrite, inputs=dataset.locations) as group:
-        writes, read = _row_writes(group / "rows", dataset), {"array": "rows"}
+    with (
+        claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
+        staged_group(output, overwrite=overwrite) as group,
+    ):
+        if is_sparse(dataset.rows._meta):
+            writes = _sparse_writes(group / "rows", dataset, output.scratch)
+        else:
+            writes = _dense_writes(group / "rows", dataset)
+        read = {"array": "rows"}
         for option, name in (("id_column", "ids"), ("weights", "weights")):
             if (vector := getattr(dataset, name)) is not None:
                 writes.append(array_writes(group / name, vector, ["row"]))
@@ -46,10 +56,36 @@ def write_rows(
         seal(group, KIND, {"run": run or {}}, read=read)
 
 
-def _row_writes(at: Location, dataset: Dataset) -> list[da.Array]:
+def _dense_writes(at: Location, dataset: Dataset) -> list[da.Array]:
     width = dataset.rows.shape[1]
     chunks, attributes = (block_rows(width), width), {"columns": dataset.columns}
-    return [array_writes(at, _dense(dataset.rows), ("row", "feature"), chunks, attributes)]
+    return [array_writes(at, dataset.rows, ("row", "feature"), chunks, attributes)]
+
+
+def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da.Array]:
+    """CSR in anndata's layout."""
+    rows = dataset.rows
+    counts = map_rows("rpdask-write", _leave_part, rows, scratch)
+    total = tree_reduce("rpdask-write", counts, np.concatenate)
+    nonzeros = compute("write", total, rows=rows.shape[0], local=dataset.in_memory)[0].item()
+    sizes = np.array(rows.chunks[0])
+    starts, offsets = np.cumsum(sizes) - sizes, np.cumsum(nonzeros) - nonzeros
+    layout = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
+    zarr.create_group(at.store(), attributes={**layout, "shape": list(map(int, rows.shape))})
+    return [
+        joined_writes(scratch, at / "data", rows.dtype, starts, nonzeros),
+        joined_writes(scratch, at / "indices", np.int64, starts, nonzeros),
+        joined_writes(scratch, at / "indptr", np.int64, starts, sizes + (starts == 0), offsets),
+    ]
+
+
+def _leave_part(start: int, block: Any, scratch: Location) -> np.ndarray:
+    # The first block alone keeps its leading zero.
+    indices, indptr = block.indices.astype(np.int64), block.indptr[start > 0 :].astype(np.int64)
+    write_part(
+        scratch, start, data=np.ascontiguousarray(block.data), indices=indices, indptr=indptr
+    )
+    return np.array([len(indices)])
 
 
 def _dense(rows: da.Array) -> da.Array:

@@ -1,0 +1,140 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from rpdask.io import open_dataset, text
+
+VALUES = [[1.5, -2, 1234.5], [0.25, 4, 6], [7, 8.5, 9]]
+PLAIN = "a,b,c\n1.5,-2,1234.5\n0.25,4,6\n7,8.5,9\n"
+GERMAN = PLAIN.replace(",", ";").replace(".", ",")
+BODY = PLAIN.partition("\n")[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "rows.csv"
+        path.write_bytes(content.encode(options.get("encoding", "utf-8")))
+        return open_dataset(path, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        PLAIN.rstrip(),
+        "\N{BYTE ORDER MARK}" + PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", " , "),
+        PLAIN.replace(",", "|"),
+        PLAIN.replace(",", "   ").replace("\n", " \n "),
+        PLAIN.replace("\n", ",\n"),
+        PLAIN.replace("\n", "\n\n,,\n  \n"),
+        PLAIN.replace("1234.5", '"1,234.5"').replace("-", "\N{MINUS SIGN}"),
+        "# " + PLAIN + "# the end\n",
+        "Results of 2024\n" + PLAIN,
+        "Results,,\nExported,2024,\n,,\n" + PLAIN,
+        GERMAN,
+        "sep=;\n" + GERMAN.replace("1234,5", "1.234,5"),
+        "Results, by site;;\n;;\n" + GERMAN.replace("1234,5", "1 234,5") + ";;\n",
+        'a,b,c\n"1,5",-2,"1234,5"\n"0,25",4,6\n7,"8,5",9\n',
+        'a,b,c\n"x",1.5,-2,1234.5\n"y",0.25,4,6\n"z",7,8.5,9\n',
+        'a,note,b,c\n1.5,"x;y, z",-2,1234.5\n0.25,"two\nlines",4,6\n7,01.02.2024,8.5,9\n',
+    ],
+)
+def test_as_spreadsheets_save_it(read, content):
+    dataset = read(content)
+    assert dataset.columns == ["a", "b", "c"]
+    assert dataset.rows.compute().tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    "content", [BODY, GERMAN.partition("\n")[2], "Title\n" + BODY, "0,1,2\n" + BODY]
+)
+def test_without_names(read, content):
+    dataset = read(content)
+    assert dataset.columns == ["0", "1", "2"]
+    assert dataset.rows.compute().tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        ("x\n1.5\n\n2\n", {}, [[1.5], [2]]),
+        ("1,2\n", {}, [[1, 2]]),
+        ("id,400,410\n1,0.5,0.25\n", {}, [[0.5, 0.25]]),
+        ("a,b\n1,\nNA,2\n3,4\n", {}, [[1, np.nan], [np.nan, 2], [3, 4]]),
+        ("a,a\n1,2\n", {}, [[1, 2]]),
+        ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
+        ("a;b\n1.234;5\n", {"decimal": ","}, [[1234, 5]]),
+        ("a;b\n1.234;5\n", {"decimal": "."}, [[1.234, 5]]),
+        ("2019,2020,2021\n1.5,2,3\n", {"header": True}, [[1.5, 2, 3]]),
+        ("0,1\n4,5\n", {"header": False}, [[0, 1], [4, 5]]),
+        ("größe\tb\n1\t2\n", {"encoding": "utf-16"}, [[1, 2]]),
+    ],
+)
+def test_small_files_and_options(read, content, options, rows):
+    np.testing.assert_array_equal(read(content, **options).rows, rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (PLAIN + "1,abc,3\n", "line 5: 'abc' in column 'b' is not a number"),
+        ("1,abc,3\n" + BODY, "line 1: 'abc'"),
+        (PLAIN.replace("\n", "\ncm,kg,s\n", 1), "line 2: 'cm'"),
+        ("a,b\n1,12%\n2,15%\n", "line 2: '12%'"),
+        (PLAIN + "\n1,2\n", "line 6 has 2 cells, not 3"),
+        (GERMAN + "1.5;2;3\n", "line 5: '1.5'"),
+        ("a;b\n1.234;5\n2.345;6\n", "may hold a decimal or a thousands mark; set decimal"),
+        ("x\n1,5\n2,25\n", "one number or two; set decimal"),
+        ("2019,2020,2021\n" + BODY, "names or a row; set header"),
+        ("0,1\n4,5\n", "names or a row; set header"),
+        ("a,b,c\n", "no rows"),
+        ("a,b\nx,y\nz,w\n", "no rows of numbers"),
+    ],
+)
+def test_what_is_wrong_or_in_doubt_is_refused(read, content, cause):
+    with pytest.raises(ValueError, match=rf"rows\.csv.*{cause}"):
+        read(content)
+
+
+def test_another_encoding_is_asked_for(tmp_path):
+    (tmp_path / "rows.csv").write_text("größe,b\n1,2\n", "cp1252")
+    with pytest.raises(ValueError, match="set encoding"):
+        open_dataset(tmp_path / "rows.csv")
+
+
+def test_ids_keep_their_form_across_pieces(read, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 16)
+    ids = [*map(str, range(1, 20)), "007", "NA"]
+    assert read("id,x\n" + "".join(f"{i},1.5\n" for i in ids)).ids.compute().tolist() == ids
+
+
+@pytest.mark.parametrize("piece_bytes", [9, 64, 333])
+def test_any_cut_gives_the_same_rows(read, monkeypatch, piece_bytes):
+    monkeypatch.setattr(text, "PIECE_BYTES", piece_bytes)
+    rng = np.random.default_rng(piece_bytes)
+    frame = pd.DataFrame(rng.normal(size=(20, 2)), columns=["a", "b"])
+    content = "A title\n\n" + frame.assign(note=rng.choice(["x", 'é"\n1,2,3\n'], 20)).to_csv()
+    np.testing.assert_array_equal(read(content).rows, frame)
+    with pytest.raises(ValueError, match=f"line {content.count(chr(10)) + 1}: 'abc'"):
+        read(content + "20,abc,1,x\n")
+
+
+def test_later_files_are_read_by_column_name(tmp_path):
+    (tmp_path / "1.csv").write_text("a,b\n1,2\n")
+    (tmp_path / "2.csv").write_text("b;a\n4;3\n")
+    assert open_dataset(tmp_path).rows.compute().tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("content", [PLAIN, "3\n3\n" + BODY.replace(",", "\n")])
+def test_text_is_parsed_once(tmp_path, client, content):
+    path = tmp_path / ("rows.csv" if content is PLAIN else "rows.mat")
+    path.write_text(content)
+    rows = open_dataset(path).rows
+    path.unlink()
+    assert rows.compute().tolist() == rows.compute().tolist() == VALUES
