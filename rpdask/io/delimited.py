@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,7 @@ from rpdask.io.text import Lines, cut
 
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_LINES = 12
+_TOTAL = re.compile(r"\b(totals?|totale|sum|summe|somme|suma|gesamt)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def _parse(parser: _Parser, lines: Lines) -> Piece:
             for name in parser.numeric:
                 index = table.column_names.index(name)
                 table = table.set_column(index, name, _numbers(table[name], name, parser, lines))
+        table = table if lines.start else _without_totals(table, parser)
         return piece_of(_with_whole_ids(table, parser), parser.roles)
 
 
@@ -198,6 +201,17 @@ def _line_of(lines: Lines, parser: _Parser, is_wrong: Any) -> int:
     reader = csv.reader(below, delimiter=parser.delimiter, skipinitialspace=True)
     next(filter(is_wrong, reader), None)
     return lines.first_line_number() + above + reader.line_num - 1
+
+
+def _without_totals(table: pa.Table, parser: _Parser) -> pa.Table:
+    """A last row that is called a total, and that adds up the rows above it, is not data."""
+    if len(table) < 3:
+        return table
+    above, (last,) = table[:-1], table[-1:].to_pylist()
+    called_total = any(_TOTAL.search(cell) for cell in last.values() if isinstance(cell, str))
+    sums = ((last[name], pc.sum(above[name]).as_py()) for name in parser.roles.features)
+    adds_up = (a and b and math.isclose(a, b, rel_tol=1e-3) for a, b in sums)
+    return above if called_total and any(adds_up) else table
 
 
 def _with_whole_ids(table: pa.Table, parser: _Parser) -> pa.Table:

@@ -14,9 +14,14 @@ from fsspec.implementations.local import LocalFileSystem
 from rpdask.io.extras import require
 
 
-def printable(path: Any) -> str:
-    """A path or URL without the user, password and query, where credentials may stand."""
-    return re.sub(r"(?<=://)[^/]*@|\?[^/=]*=.*", "", str(path)) if "://" in str(path) else str(path)
+def printable(text: Any) -> str:
+    """A path, URL or message without the parts of a URL where credentials may stand."""
+    text = str(text)
+    if "://" not in text:
+        return text
+    text = re.sub(r"(?<=://)([^/\s]*:\S*|[^/\s]*)@", "", text)
+    # Outside HTTP, a question mark alone is a glob.
+    return re.sub(r"(https?://[^?\s]*)\?\S*|\?\S*=\S*", r"\1", text)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +59,7 @@ class Location:
 
     @property
     def basename(self) -> str:
-        return posixpath.basename(printable(self.path) if "://" in self.path else self.path)
+        return posixpath.basename(printable(self.path))
 
     @property
     def suffix(self) -> str:

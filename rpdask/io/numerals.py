@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = ["", "-", "?", "#N/A", "<NA>", "N/A", "n/a", "NA", "NaN", "nan", "None", "NULL", "null"]
+MISSING = [
+    "", "-", "?", "<NA>", "N/A", "n/a", "NA", "NaN", "nan", "None", "NULL", "null",
+    "#DIV/0!", "#N/A", "#NUM!", "#REF!", "#VALUE!",
+]  # fmt: skip
 
 _MINUS = "\N{MINUS SIGN}"
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -16,13 +20,13 @@ _NUMBER_LIKE = re.compile(
     r"\s?[%$€£)-]?|[-+]?inf(inity)?|true|false",
     re.IGNORECASE,
 )
-_DATE_OR_ADDRESS = re.compile(r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?")
+_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?")
 # 1,234 or 1.234: a thousand and more, or one and a bit.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_number_like(cell: str) -> bool:
-    return bool(_NUMBER_LIKE.fullmatch(cell)) and not _DATE_OR_ADDRESS.fullmatch(cell)
+    return bool(_NUMBER_LIKE.fullmatch(cell)) and not _DATE.fullmatch(cell)
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
@@ -51,6 +55,9 @@ def parse(cells: pa.ChunkedArray, decimal: str) -> tuple[pa.ChunkedArray, int]:
     """The numbers in a column of text, and the position of the first cell that is none, or -1."""
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, pc.utf8_lower(cells))
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64()), -1
     for old, new in ((_MINUS, "-"), ("^true$", "1"), ("^false$", "0")):
         cells = pc.replace_substring_regex(cells, old, new)
     group, point = f"[{_other(decimal)}{_SPACERS}]", f"[{decimal}]"

@@ -9,21 +9,40 @@ Format = Literal[
 ]  # fmt: skip
 
 
-def _option(text: str, default: Any = None, *, shown: bool = True) -> Any:
-    return field(default=default, repr=shown, metadata={"help": text})
-
-
 @dataclass(frozen=True)
 class ReadOptions:
-    format: Format | None = _option("the format, where the name does not tell it")
-    array: str | None = _option("the array in a group, HDF5, AnnData or .npz file")
-    columns: list[str] | None = _option("the feature columns of a table")
-    id_column: str | None = _option("the column that names the rows")
-    weights: Any = _option("row weights: a column, an array beside the rows, or a file")
-    feature_dim: int | str | None = _option("the feature dimension of an N-D array")
-    nodata: float | None = _option("a value that marks its row as invalid")
-    fill_missing: bool = _option("read absent Zarr chunks as the fill value", False)
-    header: bool | None = _option("whether a CSV file starts with column names")
-    decimal: Literal[".", ","] | None = _option("the decimal mark of a CSV file")
-    encoding: str | None = _option("the encoding of a CSV file, if not UTF-8")
-    storage_options: dict[str, Any] | None = _option("fsspec options for a URL", shown=False)
+    format: Format | None = field(
+        default=None, metadata={"help": "the format, where the name does not tell it"}
+    )
+    array: str | None = field(
+        default=None, metadata={"help": "the array in a group, HDF5, AnnData or .npz file"}
+    )
+    columns: list[str] | None = field(
+        default=None, metadata={"help": "the feature columns of a table"}
+    )
+    id_column: str | None = field(default=None, metadata={"help": "the column that names the rows"})
+    weights: Any = field(
+        default=None,
+        metadata={"help": "row weights: a column, an array beside the rows, or a file"},
+    )
+    feature_dim: int | str | None = field(
+        default=None, metadata={"help": "the feature dimension of an N-D array"}
+    )
+    nodata: float | None = field(
+        default=None, metadata={"help": "a value that marks its row as invalid"}
+    )
+    fill_missing: bool = field(
+        default=False, metadata={"help": "read absent Zarr chunks as the fill value"}
+    )
+    header: bool | None = field(
+        default=None, metadata={"help": "whether a CSV file starts with column names"}
+    )
+    decimal: Literal[".", ","] | None = field(
+        default=None, metadata={"help": "the decimal mark of a CSV file"}
+    )
+    encoding: str | None = field(
+        default=None, metadata={"help": "the encoding of a CSV file, if not UTF-8"}
+    )
+    storage_options: dict[str, Any] | None = field(
+        default=None, repr=False, metadata={"help": "fsspec options for a URL"}
+    )

@@ -14,6 +14,7 @@ import numpy as np
 from dask.layers import ArrayBlockwiseDep, ArraySliceDep
 
 from rpdask.io.chunking import block_rows, even_runs, joined, regroup, sparse_width
+from rpdask.io.location import printable
 
 Span = tuple[str, Callable[[Any], Any], slice]
 
@@ -106,10 +107,12 @@ def reading(name: str) -> Iterator[None]:
     except (MemoryError, ImportError):
         raise
     except Exception as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
+        cause = printable(" ".join(str(error).split())) or type(error).__name__
         kinds = (FileNotFoundError, PermissionError, OSError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
-        raise kind(cause if cause.startswith(name) else f"{name}: {cause}") from error
+        # A traceback would print the library's own message, with any URL in full.
+        origin = None if "://" in str(error) else error
+        raise kind(cause if cause.startswith(name) else f"{name}: {cause}") from origin
 
 
 def lazy(parts: list[Part]) -> da.Array:

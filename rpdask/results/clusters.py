@@ -12,7 +12,7 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
 from rpdask.results.examples import examples
 from rpdask.results.per_row import row_writes, write_coordinates
-from rpdask.results.records import load_record, save_record, write_record
+from rpdask.results.records import apart_from, load_record, save_record, write_record
 from rpdask.results.staging import location_of, staged
 from rpdask.results.stores import seal, staged_group, write_array
 
@@ -94,20 +94,22 @@ def _write_group(
     if dataset.ids is not None:
         per_row["ids"] = dataset.ids
     with staged_group(path, overwrite=overwrite, inputs=dataset.locations) as group:
-        start = time.perf_counter()
+        start, taken = time.perf_counter(), dataset.grid.dimensions if dataset.grid else ()
         writes = [row_writes(group / name, values, dataset) for name, values in per_row.items()]
         if codes is not None:
-            writes.append(row_writes(group / "codes", codes, dataset, "projection"))
+            writes.append(
+                row_writes(group / "codes", codes, dataset, *apart_from(taken, "projection"))
+            )
         shown = examples(assignment.labels, assignment.distances, len(model.centers))
         totals, shown = (
             box.item() for box in _label(dataset, assignment.totals, shown, *writes)[:2]
         )
         seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}
-        write_array(group / "sizes", totals.sizes, ["cluster"])
-        write_array(group / "errors", totals.errors, ["cluster"])
-        write_record(group, shown)
+        write_array(group / "sizes", totals.sizes, apart_from(taken, "cluster"))
+        write_array(group / "errors", totals.errors, apart_from(taken, "cluster"))
+        write_record(group, shown, taken)
         facts = {
-            **write_record(group, model),
+            **write_record(group, model, taken),
             "input": dataset.name,
             "columns": dataset.columns,
             "rows": int(dataset.rows.shape[0]),

@@ -28,4 +28,6 @@ def write_coordinates(group: Location, dataset: Dataset) -> None:
         import xarray
 
         coordinates = xarray.Dataset(coords=dataset.grid.coords).drop_encoding().compute()
+        ours = {child.basename for child in group.children()}
+        coordinates = coordinates.rename_vars({c: f"{c}_" for c in coordinates.coords if c in ours})
         coordinates.to_zarr(group.store(), mode="a", consolidated=False, zarr_format=3)

@@ -2,6 +2,7 @@
 another such record is a subgroup, and any other is an attribute.
 """
 
+from collections.abc import Collection
 from dataclasses import asdict, fields, is_dataclass
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -27,13 +28,13 @@ def load_record(
     return read_record(open_result(path, kind, storage_options=storage_options), cls)
 
 
-def write_record(group: Location, record: Any) -> dict[str, Any]:
+def write_record(group: Location, record: Any, taken: Collection[str] = ()) -> dict[str, Any]:
     """Write the arrays and subgroups, and return the attributes."""
     attributes = {}
     for field in fields(record):
         value, at = getattr(record, field.name), group / field.name
         if value is not None and "dimensions" in field.metadata:
-            write_array(at, np.asarray(value), field.metadata["dimensions"])
+            write_array(at, np.asarray(value), apart_from(taken, *field.metadata["dimensions"]))
         elif _has_arrays(type(value)):
             zarr.create_group(at.store(), attributes=write_record(at, value))
         elif is_dataclass(value):
@@ -41,6 +42,11 @@ def write_record(group: Location, record: Any) -> dict[str, Any]:
         else:
             attributes[field.name] = value.item() if isinstance(value, np.generic) else value
     return attributes
+
+
+def apart_from(taken: Collection[str], *names: str) -> list[str]:
+    """The names, with an underscore after any that the user's data has `taken`."""
+    return [f"{name}_" if name in taken else name for name in names]
 
 
 def read_record(group: zarr.Group, cls: Any) -> Any:

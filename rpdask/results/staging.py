@@ -5,6 +5,7 @@ and renames it into place.
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,7 +18,9 @@ import locket
 from rpdask.io.location import Location
 from rpdask.results import swap
 from rpdask.results.checkpoints import Checkpoint
-from rpdask.results.marks import read_mark
+from rpdask.results.marks import MARK_FILE, read_mark
+
+_OUR_FILES = re.compile(rf"zarr\.json|c|\d+|part-\d+\.(csv|parquet)|{MARK_FILE}")
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,17 @@ def check_output(
         raise FileExistsError(
             f"{target}: a store at a URL cannot be replaced safely; delete it first"
         )
-    for child in target.children():
-        if child.basename not in (*mark.get("contents", ()), ".DS_Store"):
-            raise FileExistsError(
-                f"{target} also holds {child.basename}, which rpdask did not write"
-            )
+    if foreign := _foreign_file(target, mark):
+        raise FileExistsError(f"{target} also holds {foreign}, which rpdask did not write")
+
+
+def _foreign_file(result: Location, mark: dict[str, Any]) -> str | None:
+    for folder, _, files in os.walk(result.path) if result.local else ():
+        for path in (Path(folder, file).relative_to(result.path) for file in files):
+            ours = path.parts[0] in mark.get("contents", ()) and _OUR_FILES.fullmatch(path.name)
+            if not ours and path.name != ".DS_Store":
+                return str(path)
+    return None
 
 
 def _identity(location: Location) -> str:

@@ -38,6 +38,8 @@ def read(tmp_path):
         "Results of 2024\n" + PLAIN,
         "Results,,\nExported,2024,\n,,\n" + PLAIN,
         GERMAN,
+        "site,a,b,c\nx,1.5,-2,1234.5\ny,0.25,4,6\ntotal,7,8.5,9\n",
+        "site,a,b,c\nx,1.5,-2,1234.5\ny,0.25,4,6\nz,7,8.5,9\nTotal,8.75,,1249.5\n",
         "sep=;\n" + GERMAN.replace("1234,5", "1.234,5"),
         "Results, by site;;\n;;\n" + GERMAN.replace("1234,5", "1 234,5") + ";;\n",
         'a,b,c\n"1,5",-2,"1234,5"\n"0,25",4,6\n7,"8,5",9\n',
