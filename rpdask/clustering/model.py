@@ -1,43 +1,96 @@
-"""A fitted clustering, as plain arrays."""
+"""A fitted clustering, as plain arrays.
 
+Array fields name their dimensions, so that a store can save them without knowing them.
+"""
+
+import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.settings import Settings
+from rpdask.clustering.settings import Metric, Settings
 
 
-def _array(*dimensions: str) -> np.ndarray:
+def _array(*dimensions: str) -> Any:
     return field(metadata={"dimensions": dimensions})
+
+
+def _optional_array(*dimensions: str) -> Any:
+    empty = np.empty((0,) * len(dimensions))
+    return field(default_factory=empty.copy, metadata={"dimensions": dimensions})
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Rows boiled down to groups: a site's summary, or the state of a stream."""
+
+    means: np.ndarray = _array("group", "feature")
+    masses: np.ndarray = _array("group")
+    # Weighted sums of squared distances to the mean.
+    errors: np.ndarray = _array("group")
+    metric: Metric = "euclidean"
+    # No group stands for fewer rows.
+    min_rows: int = 1
+    # The rows after which a stream has forgotten half of what came before.
+    half_life: float | None = None
+    columns: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class Model:
-    """Array fields name their dimensions, so that a store can save them without knowing them."""
-
     settings: Settings
     centers: np.ndarray = _array("cluster", "feature")
     # The weight of the rows behind each centre, and their root mean square distance to it.
     masses: np.ndarray = _array("cluster")
     radii: np.ndarray = _array("cluster")
-    # The heaviest buckets, heaviest first.
-    buckets: np.ndarray = _array("bucket")
-    bucket_counts: np.ndarray = _array("bucket")
-    # A row's bucket under projection p is the lattice point nearest
-    # hash_matrices[p] @ row + hash_offsets[p].
-    hash_matrices: np.ndarray = _array("projection", "lattice_axis", "feature")
-    hash_offsets: np.ndarray = _array("projection", "lattice_axis")
-    # The summary's mean squared error after each refinement round.
-    round_errors: np.ndarray = _array("round")
-    # The summary's mean squared error for k = 1, 2, ...
-    error_curve: np.ndarray = _array("k")
-    # False when n_clusters="auto" saw no k that stood out.
+    # Under settings.outliers, a row is labelled -1 past this many radii.
+    outlier_limit: float = 0.0
+    # Refinement rounds spent, and the sample's mean squared error as the last stage went on.
+    rounds: int = 0
+    round_errors: np.ndarray = _optional_array("round")
+    # With n_clusters="auto": the sample's mean squared error for k = 1, 2, ...,
+    error_curve: np.ndarray = _optional_array("k")
+    # and whether one k stood out.
     clear_k: bool = True
+    # The heaviest buckets, heaviest first. A model made from summaries has none, and no hash.
+    buckets: np.ndarray = _optional_array("bucket")
+    bucket_counts: np.ndarray = _optional_array("bucket")
+    # Under projection p, a row's cell is the lattice point nearest
+    # hash_matrices[p] @ ((row - hash_origin) * hash_scale) + hash_offsets[p].
+    hash_origin: np.ndarray = _optional_array("hash_feature")
+    hash_scale: float = 1.0
+    hash_matrices: np.ndarray = _optional_array("projection", "lattice_axis", "hash_feature")
+    hash_offsets: np.ndarray = _optional_array("projection", "lattice_axis")
+    hash_slots: int = 0
+    stream: Summary | None = None
+    # The names of the features, where the input had any.
+    columns: list[str] | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, groups: Any, dtype: Any, **facts: Any) -> "Model":
+        """The model whose clusters are `groups`. Warns where it is not what was asked for."""
+        centres, squares = groups.means, groups.errors / np.maximum(groups.masses, 1e-300)
+        if settings.metric == "cosine":
+            lengths = np.linalg.norm(centres, axis=1)
+            # Rows that cancel leave no direction, and any serves as well as another.
+            centres = np.where(lengths[:, None] > 0, centres, 1)
+            centres = centres / np.linalg.norm(centres, axis=1)[:, None]
+            squares = squares + (1 - lengths) ** 2
+        model = cls(settings, centres.astype(dtype), groups.masses, np.sqrt(squares), **facts)
+        k = len(centres)
+        if settings.n_clusters != "auto" and k < settings.n_clusters:
+            message = f"the data has only {k} distinct rows, so there are {k} centres"
+            warnings.warn(f"{message}, not {settings.n_clusters}", stacklevel=2)
+        if not model.clear_k:
+            message = "the data has no clear number of clusters"
+            warnings.warn(f"{message}; the error curve bends at k = {k}", stacklevel=2)
+        return model
 
 
 @dataclass(frozen=True)
 class Totals:
-    """What the labelling pass adds up."""
+    """What the labelling pass adds up. Invalid rows and outliers are in no cluster."""
 
     sizes: np.ndarray
     # Weighted sums of squared distances, one for each cluster.

@@ -19,16 +19,25 @@ class Settings:
     on_invalid: OnInvalid = "raise"
     outliers: bool = False
     seed: int = 0
+    # The most buckets for a projection. By default, 256 for each cluster.
+    max_buckets: int | None = None
 
     def __post_init__(self) -> None:
         self._require_count("n_clusters", 1, "auto")
         self._require_count("n_projections", 1, "log")
         self._require_count("max_iter", 0)
         self._require_count("seed", 0)
+        if self.max_buckets is not None:
+            self._require_count("max_buckets", 1)
         self._require_choice("metric", get_args(Metric))
         self._require_choice("lattice", get_args(Lattice))
         self._require_choice("on_invalid", get_args(OnInvalid))
         self._require_choice("outliers", (False, True))
+
+    @property
+    def nominal_k(self) -> int:
+        """The k that a fit is sized for."""
+        return 1024 if self.n_clusters == "auto" else self.n_clusters
 
     def _require_count(self, name: str, least: int, word: str | None = None) -> None:
         value = getattr(self, name)

@@ -1,6 +1,6 @@
 """Lazy passes over row blocks: one task a block, and a tree that merges what they return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -71,22 +71,28 @@ def tree_reduce(
     combine: Callable[[list[Any]], Any],
     finish: Callable[..., Any] | None = None,
     *finish_args: Any,
+    only: Iterable[int] | None = None,
 ) -> da.Array:
     """Merge blocks in row order with `combine`, then call `finish(merged, *finish_args)`.
 
     The result is a 0-d object array: `.item()` of its computed value is what `finish` returned.
+    With `only`, the other blocks are never computed.
     """
     token = uuid4().hex
     tasks = {}
     keys = list(flatten(partials.__dask_keys__()))
+    if only is not None:
+        keys = [keys[i] for i in only]
     while len(keys) > 1:
         groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
         keys = [(f"{name}-merge-{token}", len(tasks) + i) for i in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             tasks[key] = Task(key, _combine, combine, *map(TaskRef, group))
     top = f"{name}-{token}"
-    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(keys[0]), *finish_args)
-    graph = HighLevelGraph.from_collections(top, tasks, dependencies=[partials])
+    constants = [arg for arg in finish_args if isinstance(arg, Delayed)]
+    args = (TaskRef(arg.key) if isinstance(arg, Delayed) else arg for arg in finish_args)
+    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(keys[0]), *args)
+    graph = HighLevelGraph.from_collections(top, tasks, dependencies=[partials, *constants])
     return da.Array(graph, top, (), meta=np.empty((), object))
 
 

@@ -1,0 +1,101 @@
+"""The number of clusters, read off the cost of merging too many."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpdask.clustering.frame import squared_lengths
+from rpdask.clustering.groups import Groups, ward
+from rpdask.clustering.partition import Partition
+from rpdask.clustering.search import Search
+
+_LADDER = (8, 32, 128, 512, 2048)
+_POINTS_PER_GROUP = 4
+# At a true k, the next merge costs this many times the one before,
+_JUMP = 1.5
+# and the density midway between the pair is below this share of that at their centres.
+_VALLEY = 0.6
+# Data that keeps this share of a Gaussian's error under k-means is one cluster.
+_GAUSSIAN = 0.93
+
+
+class Choice(NamedTuple):
+    partition: Partition
+    clear: bool
+    # The error for a unit of weight at k = 1, 2, ...
+    curve: np.ndarray
+
+
+def choose_k(points: Groups, seeds: np.ndarray, search: Search) -> Choice:
+    """The greatest k that shows both a jump and a valley. Failing that, 1 or the curve's bend."""
+    top = max(len(points) // _POINTS_PER_GROUP, min(len(points), _LADDER[0]))
+    curve, best, rungs = np.empty(0), None, []
+    for size in np.unique(np.minimum(_LADDER, top)).tolist():
+        rung = search.anew().from_seeds(points, seeds[: 2 * size], size)
+        rungs.append(rung)
+        merges = ward(rung.groups, 1, search.threads)
+        errors = (rung.error + np.cumsum([0, *merges.added_errors]))[::-1] / rung.masses.sum()
+        curve = np.concatenate([curve, errors[len(curve) :]])
+        for k in _jumps(merges.worths, len(best) if best else 1):
+            trial = search.anew().settle(rung, k)
+            if _has_valley(trial):
+                best = trial
+                break
+    curve = np.minimum.accumulate(curve) + search.unexplained
+    if best:
+        return Choice(search.polish(best), True, curve)
+    one_blob = _like_a_gaussian(rungs[min(1, len(rungs) - 1)], search.anew())
+    k = 1 if one_blob else _bend(curve)
+    return Choice(search.settle(next(r for r in rungs if len(r) >= k), k), one_blob, curve)
+
+
+def _jumps(worths: np.ndarray, above: int) -> list[int]:
+    """Each k over `above` after which merging gets much dearer, greatest first."""
+    count = len(worths) + 1
+    jumps = np.flatnonzero(worths[1:] > _JUMP * np.maximum.accumulate(worths)[:-1])
+    # The first merges of all are erratic, and a true k needs a few spare groups to show.
+    return [k for k in (count - 1 - jumps).tolist() if above < k <= 0.85 * count]
+
+
+def _has_valley(partition: Partition) -> bool:
+    """Whether the data thins out between the two clusters that are cheapest to merge."""
+    ((a, b),) = ward(partition.groups, len(partition) - 1, partition.threads).pairs
+    members = np.flatnonzero((partition.labels == a) | (partition.labels == b))
+    axis = partition.means[b] - partition.means[a]
+    offsets = partition.rows[members] - partition.means[a]
+    along = offsets @ axis / (axis @ axis)
+    across = squared_lengths(offsets - along[:, None] * axis)
+    # Only a tube around the axis counts: a cell narrows towards its border even in even data.
+    radius = max(np.median(across[partition.labels[members] == end]) for end in (a, b))
+    weights = partition.weights[members] * (across <= radius) / partition.weights[members].mean()
+    start, middle, end = (weights[np.abs(along - at) < 1 / 6].sum() for at in (0, 0.5, 1))
+    peak = min(start, end)
+    import os
+
+    if os.environ.get("V"):
+        print("  valley", len(partition), start, middle, end)
+    return bool(middle < _VALLEY * peak and peak - middle > 2 * np.sqrt(peak + middle))
+
+
+def _like_a_gaussian(partition: Partition, search: Search) -> bool:
+    rows = partition.rows[: 256 * len(partition)]
+    weights = partition.weights[: len(rows)]
+    centred = (rows - np.average(rows, 0, weights)) * np.sqrt(weights / weights.sum())[:, None]
+    spreads = np.linalg.svd(centred, compute_uv=False)
+    twin = (search.rng.standard_normal((len(rows), len(spreads))) * spreads).astype(np.float32)
+    k = min(len(partition), max(len(rows) // 16, 1))
+    errors = [
+        search.anew().from_seeds(Groups.of_rows(data, weights), data[:k], k).error
+        for data in (rows, twin)
+    ]
+    import os
+
+    if os.environ.get("V"):
+        print("  gauss", errors[0] / errors[1])
+    return errors[0] >= _GAUSSIAN * errors[1]
+
+
+def _bend(curve: np.ndarray) -> int:
+    """The k at which the curve, drawn over the square root of k, lies farthest below its chord."""
+    x = np.sqrt(np.arange(1, len(curve) + 1))
+    return int(np.argmax(np.interp(x, x[[0, -1]], curve[[0, -1]]) - curve)) + 1

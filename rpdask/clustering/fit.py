@@ -1,0 +1,160 @@
+"""The fit: a pilot and two reads, in order."""
+
+from collections.abc import MutableMapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rpdask.clustering.frame import as_floats, float_type
+from rpdask.clustering.memory import cached as cached
+from rpdask.clustering.model import Model
+from rpdask.clustering.pilot import Plan, plan_graph
+from rpdask.clustering.refine import Found, refine
+from rpdask.clustering.settings import Settings
+from rpdask.clustering.sizes import Sizes
+from rpdask.clustering.sums import Clusters, finish_sums, merge_sums, sum_block
+from rpdask.clustering.survey import merge_surveys, survey_block
+from rpdask.graphs.blocks import map_rows, shared, tree_reduce
+from rpdask.graphs.events import emit
+from rpdask.graphs.run import compute, host_threads
+
+Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
+
+
+def fit(rows: da.Array, settings: Settings, **options: Any) -> Model:
+    return fit_many(rows, settings, [settings.n_clusters], **options)[0]
+
+
+def fit_many(
+    rows: da.Array,
+    settings: Settings,
+    ks: Sequence[Any],
+    *,
+    weights: da.Array | None = None,
+    init: np.ndarray | None = None,
+    local: bool = False,
+    checkpoint: Checkpoint | None = None,
+) -> list[Model]:
+    """A model for each k, from the same reads. `checkpoint` keeps each pass that finishes."""
+    if init is not None:
+        init = checked_init(init, rows.shape[1], settings, ks)
+        ks = [len(init)]
+    asked = tuple(replace(settings, n_clusters=k) for k in ks)
+    for each in asked:
+        if each.n_clusters != "auto" and each.n_clusters > rows.shape[0]:
+            raise ValueError(
+                f"n_clusters={each.n_clusters} is more than the rows: n_samples={rows.shape[0]}"
+            )
+    plan, founds, clusters = run_passes(rows, asked, weights, init, local, checkpoint)
+    results = zip(asked, founds, clusters, strict=True)
+    return [_model(plan, *result, init, float_type(rows.dtype)) for result in results]
+
+
+def run_passes(
+    rows: da.Array,
+    asked: tuple[Settings, ...],
+    weights: da.Array | None,
+    init: np.ndarray | None,
+    local: bool,
+    checkpoint: Checkpoint | None = None,
+) -> tuple[Plan, list[Found], list[Clusters]]:
+    sizes = Sizes(*map(int, rows.shape), k=max(settings.nominal_k for settings in asked))
+    cores = host_threads(local)
+    plan = compute("pilot", plan_graph(rows, weights, asked[0], sizes), local=local)[0].item()
+
+    def run(phase: str, kind: type, graph: da.Array) -> list[Any]:
+        names = [f"{phase}-{i}" for i in range(len(asked))]
+        if checkpoint is not None and all(name in checkpoint for name in names):
+            emit("resumed", passes=[phase])
+            return [kind(**checkpoint[name]) for name in names]
+        results = compute(phase, graph, rows=sizes.n, local=local)[0].item()
+        if checkpoint is not None:
+            checkpoint.update(zip(names, map(vars, results), strict=True))
+        return results
+
+    founds = run("sketch", Found, sketch_graph(rows, weights, plan, asked, init, sizes, cores))
+    return (
+        plan,
+        founds,
+        run("sums", Clusters, sums_graph(rows, weights, plan, asked, founds, cores)),
+    )
+
+
+def sketch_graph(
+    rows: da.Array,
+    weights: da.Array | None,
+    plan: Plan,
+    asked: tuple[Settings, ...],
+    init: np.ndarray | None,
+    sizes: Sizes,
+    cores: int,
+) -> da.Array:
+    args = shared(plan, "rpdask-plan"), sizes.sample, asked[0].seed
+    surveys = map_rows("rpdask-sketch", survey_block, rows, weights, *args)
+    combine = partial(merge_surveys, size=sizes.sample)
+    return tree_reduce("rpdask-refine", surveys, combine, refine, plan, asked, init, cores)
+
+
+def sums_graph(
+    rows: da.Array,
+    weights: da.Array | None,
+    plan: Plan,
+    asked: tuple[Settings, ...],
+    founds: list[Found],
+    cores: int,
+) -> da.Array:
+    args = shared(plan, "rpdask-plan"), shared(founds, "rpdask-found")
+    sums = map_rows("rpdask-sums", sum_block, rows, weights, *args)
+    targets = tuple(
+        len(found.centres) if settings.n_clusters == "auto" else settings.n_clusters
+        for settings, found in zip(asked, founds, strict=True)
+    )
+    return tree_reduce("rpdask-centres", sums, merge_sums, finish_sums, *args, targets, cores)
+
+
+def checked_init(init: Any, width: int, settings: Settings, ks: Sequence[Any]) -> np.ndarray:
+    centres = as_floats(np.asarray(init, np.float64), cosine=False)
+    if centres.ndim != 2 or centres.shape[1] != width or not len(centres):
+        raise ValueError(
+            f"init has shape {centres.shape}; it needs a row of {width} for each centre"
+        )
+    if list(ks) not in (["auto"], [len(centres)]):
+        raise ValueError(
+            f"init has {len(centres)} centres, but n_clusters is {', '.join(map(str, ks))}"
+        )
+    centres = as_floats(centres, settings.metric == "cosine")
+    if len(bad := np.flatnonzero(~np.isfinite(centres).all(axis=1))):
+        raise ValueError(f"centre {bad[0]} of init holds NaN or inf, or is all zeros under cosine")
+    return centres
+
+
+def _model(
+    plan: Plan,
+    settings: Settings,
+    found: Found,
+    clusters: Clusters,
+    init: np.ndarray | None,
+    dtype: np.dtype,
+) -> Model:
+    if init is not None:
+        clusters.means[clusters.masses == 0] = init[clusters.masses == 0]
+    return Model.of(
+        settings,
+        clusters,
+        dtype,
+        outlier_limit=float(found.outlier_limit),
+        clear_k=bool(found.clear_k),
+        rounds=int(found.rounds),
+        round_errors=found.round_errors,
+        error_curve=found.error_curve,
+        buckets=found.buckets.astype(np.uint64),
+        bucket_counts=found.bucket_counts,
+        hash_origin=plan.frame.origin,
+        hash_scale=plan.frame.scale,
+        hash_matrices=plan.hasher.matrices,
+        hash_offsets=plan.hasher.offsets,
+        hash_slots=plan.hasher.slots,
+    )

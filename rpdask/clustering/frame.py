@@ -1,0 +1,64 @@
+"""Standard coordinates: an origin and a scale at which float32 holds the differences."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rpdask.kernels.rows import LIMIT
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Standard coordinates are (row - origin) * scale. Under cosine, rows get length 1 first."""
+
+    origin: np.ndarray
+    scale: float
+    cosine: bool = False
+
+    @classmethod
+    def around(cls, rows: np.ndarray, cosine: bool = False) -> "Frame":
+        """By medians, which a few huge rows cannot move. A power of two scales exactly."""
+        rows = rows[:: -(-len(rows) // 127)]
+        origin = np.sort(rows, axis=0)[len(rows) // 2]
+        reaches = np.sort(np.abs(rows - origin).max(axis=1))
+        reaches = reaches[reaches > 0]
+        typical = reaches[(len(reaches) - 1) // 2] if len(reaches) else np.abs(origin).max()
+        return cls(origin.astype(np.float64), 2.0 ** -int(np.frexp(typical)[1]), cosine)
+
+    def standard(self, rows: np.ndarray) -> np.ndarray:
+        limit = LIMIT / np.sqrt(len(self.origin))
+        return np.clip((rows - self.origin) * self.scale, -limit, limit)
+
+
+class Centres:
+    """Centres in the forms that labelling needs."""
+
+    def __init__(self, centres: np.ndarray, cosine: bool) -> None:
+        self.frame = Frame.around(centres, cosine)
+        self.exact = np.array(centres, np.float64, order="C")
+        self.standard = self.frame.standard(centres).astype(np.float32, order="C")
+        self.norms = squared_lengths(self.standard)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return np.ascontiguousarray(self.exact.T)
+
+
+def squared_lengths(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The narrower of float32 and float64 that holds the values."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def as_floats(rows: np.ndarray, cosine: bool) -> np.ndarray:
+    """Under cosine, a row of zeros has no direction and comes out as NaN."""
+    rows = np.ascontiguousarray(rows, float_type(rows.dtype))
+    if not cosine:
+        return rows
+    with np.errstate(all="ignore"):
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+        return rows / lengths.astype(rows.dtype)[:, None]

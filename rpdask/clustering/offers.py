@@ -1,0 +1,72 @@
+"""Where one more cluster would help: halves of clusters, and groups of points that fit badly."""
+
+import numpy as np
+
+from rpdask.clustering.nearest import members_of
+from rpdask.clustering.partition import Partition
+from rpdask.kernels.moves import try_splits, worth
+
+_MISFIT_SHARE = 0.1
+_MOST_MISFIT_GROUPS = 512
+
+
+class Offers:
+    """Offer j is worth gains[j]. Splits come first, one for each cluster."""
+
+    def __init__(self, partition: Partition, rng: np.random.Generator) -> None:
+        self.partition = partition
+        (leavers, split_gains), (misfits, misfit_gains) = (
+            _splits(partition, rng),
+            _misfits(partition, rng),
+        )
+        # For each point, the offers that would take it, or -1.
+        self._takers = leavers, np.where(misfits < 0, -1, misfits + len(partition))
+        self.gains = np.concatenate([split_gains, misfit_gains])
+
+    def best(self, count: int) -> np.ndarray:
+        chosen = np.argsort(-self.gains, kind="stable")[:count]
+        return chosen[self.gains[chosen] > 0]
+
+    def taken(self, chosen: np.ndarray) -> Partition:
+        """A new partition with a cluster for each chosen offer."""
+        old = self.partition
+        numbers = np.full(len(self.gains) + 1, -1, np.int32)
+        numbers[chosen] = len(old) + np.arange(len(chosen))
+        labels = old.labels
+        for takers in self._takers:
+            new = numbers[takers]
+            labels = np.where(new < 0, labels, new)
+        return Partition(old.points, labels, old.threads)
+
+
+def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    rows, groups = partition.rows, partition.groups
+    # A split starts from one of the farthest points, and a different one on each try.
+    keys = partition.residuals * rng.uniform(0.5, 1, len(rows))
+    order, bounds = members_of(partition.labels)
+    leaves, gains = np.zeros(len(rows), bool), np.empty(len(groups))
+
+    def split(part: slice) -> None:
+        some, edges = groups[part], bounds[part.start : part.stop + 1]
+        fields = some.means, some.masses, some.errors
+        try_splits(rows, partition.weights, order, edges, *fields, keys, leaves, gains[part])
+
+    partition.threads.over(len(groups), 32 * rows.size, split)
+    return np.where(leaves, partition.labels, -1), gains
+
+
+def _misfits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Counts find heavy clusters. Rare ones show when the worst points are clustered apart."""
+    takers = np.full(len(partition.rows), -1, np.int32)
+    count = int(len(takers) * _MISFIT_SHARE)
+    if count < 2:
+        return takers, np.empty(0)
+    worst = np.sort(np.argpartition(partition.residuals, -count)[-count:])
+    points = partition.points[worst]
+    seeds = rng.choice(count, min(count // 2, len(partition) // 2 + 1, _MOST_MISFIT_GROUPS), False)
+    apart = Partition.around(points.means[seeds], points, partition.threads)
+    apart.improve(far=1)
+    falls = (partition.residuals[worst] - apart.residuals) * points.masses
+    takers[worst] = np.where(falls > 0, apart.labels, -1)
+    gains = np.bincount(apart.labels, np.maximum(falls, 0))
+    return takers, gains * worth(gains, 2 * apart.groups.errors)

@@ -1,0 +1,112 @@
+"""A partition of weighted points, kept together with its means and its error."""
+
+from copy import copy
+
+import numpy as np
+
+from rpdask.clustering.groups import Groups, ward
+from rpdask.clustering.nearest import (
+    Nearest,
+    members_of,
+    nearest_neighbours,
+    two_nearest,
+    two_nearest_nearby,
+)
+from rpdask.clustering.threads import Threads
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.moves import move_rows
+from rpdask.kernels.rows import add_rows, measure
+
+
+class Partition:
+    """No cluster is ever empty: labels are renumbered to close any gap."""
+
+    def __init__(self, points: Groups, labels: np.ndarray, threads: Threads) -> None:
+        self.points, self.threads = points, threads
+        self.rows, self.weights = frozen(points.means), points.masses
+        masses = np.bincount(labels, self.weights)
+        self.labels = (np.cumsum(masses > 0, dtype=np.int32) - np.int32(1))[labels]
+        self.masses = masses[masses > 0]
+        sums = np.zeros((len(self.masses), self.rows.shape[1]))
+        add_rows(self.rows, self.labels, self.weights, sums)
+        self.means = sums / self.masses[:, None]
+        self._neighbours: np.ndarray | None = None
+        self._residuals: np.ndarray | None = None
+        self.error = float(self.groups.errors.sum())
+
+    @classmethod
+    def around(cls, centres: np.ndarray, points: Groups, threads: Threads) -> "Partition":
+        return cls(points, two_nearest(points.means, centres, threads).ids[:, 0], threads)
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """Each point's squared distance to its mean."""
+        if self._residuals is None:
+            self._residuals = residuals(self.rows, self.means, self.labels, self.threads)
+        return self._residuals
+
+    @property
+    def groups(self) -> Groups:
+        errors = np.bincount(self.labels, self.residuals * self.weights + self.points.errors)
+        return Groups(self.means, self.masses, errors)
+
+    @property
+    def neighbours(self) -> np.ndarray:
+        if self._neighbours is None:
+            self._neighbours = nearest_neighbours(self.means, self._reach, self.threads)
+        return self._neighbours
+
+    @property
+    def _reach(self) -> int:
+        """A cell in few dimensions has few neighbours."""
+        return min(6 * self.rows.shape[1], 36)
+
+    def improve(self, far: float = 0.0) -> float:
+        """One round of moves to nearby clusters. Returns the error saved.
+
+        The share `far` of the points, those that fit worst, look at every cluster.
+        """
+        found = self._rivals(far)
+        saved = move_rows(self.rows, self.weights, *found, self.labels, self.means, self.masses)
+        self.error -= saved
+        self._residuals = None
+        return saved
+
+    def _rivals(self, far: float) -> Nearest:
+        if far == 1 or len(self) <= 2 * self._reach:
+            return two_nearest(self.rows, self.means, self.threads)
+        members = members_of(self.labels)
+        found = two_nearest_nearby(self.rows, members, self.means, self.neighbours, self.threads)
+        if count := int(far * len(self.rows)):
+            worst = np.argpartition(found.distances[:, 0], -count)[-count:]
+            anywhere = two_nearest(self.rows[worst], self.means, self.threads)
+            found.ids[worst], found.distances[worst] = anywhere
+        return found
+
+    def shrunk(self, target: int) -> "Partition":
+        merges = ward(self.groups, target, self.threads, self._neighbours)
+        shrunk = copy(self)
+        shrunk.labels = merges.mapping.astype(np.int32)[self.labels]
+        shrunk.means, shrunk.masses = merges.groups.means, merges.groups.masses
+        shrunk.error = float(merges.groups.errors.sum())
+        shrunk._neighbours = shrunk._residuals = None
+        return shrunk
+
+    def merge_worths(self, count: int) -> np.ndarray:
+        """What each of the `count` cheapest merges would cost, in rising order."""
+        return np.sort(ward(self.groups, len(self) - count, self.threads, self.neighbours).worths)
+
+
+def residuals(
+    rows: np.ndarray, means: np.ndarray, labels: np.ndarray, threads: Threads
+) -> np.ndarray:
+    out, unsure = np.empty(len(rows)), np.zeros(len(rows), bool)
+
+    def fill(part: slice) -> None:
+        measure(frozen(rows[part]), means, labels[part], unsure[part], out[part])
+
+    threads.over(len(rows), 8 * rows.size, fill)
+    return out

@@ -1,0 +1,94 @@
+"""The pilot: a few rows set the origin, the scale, the sketch's directions and the cell size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rpdask.clustering.frame import Frame, as_floats, squared_lengths
+from rpdask.clustering.hashing import Hasher, draw_hasher
+from rpdask.clustering.sample import distinct
+from rpdask.clustering.settings import Settings
+from rpdask.clustering.sizes import Sizes
+from rpdask.clustering.tiles import DenseTile
+from rpdask.graphs.blocks import map_rows, tree_reduce
+
+# The pilot's guess at the sample's thresholds errs low by this factor; merging then trims.
+_SLACK = 1.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    frame: Frame
+    # Orthonormal rows, or none where the sketch is the whole row.
+    basis: np.ndarray
+    hasher: Hasher
+    thresholds: np.ndarray
+
+
+def plan_graph(
+    rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes
+) -> da.Array:
+    runs = sizes.pilot_rows
+    ends = np.cumsum(rows.chunks[0])
+    blocks = np.unique(np.searchsorted(ends, np.concatenate(runs), side="right"))
+    parts = map_rows("rpdask-pilot", _take, rows, weights, runs)
+    return tree_reduce("rpdask-plan", parts, _stack, _plan, settings, sizes, only=blocks)
+
+
+def _take(start: int, block: Any, weights: Any, runs: tuple[range, ...]) -> tuple[np.ndarray, ...]:
+    wanted = np.concatenate([np.arange(run.start, run.stop, run.step) for run in runs]) - start
+    wanted = wanted[(wanted >= 0) & (wanted < block.shape[0])]
+    rows = block[wanted] if isinstance(block, np.ndarray) else block[wanted].toarray()
+    return rows, np.ones(len(wanted)) if weights is None else weights[wanted]
+
+
+def _stack(parts: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Plan:
+    cosine = settings.metric == "cosine"
+    rows, weights = as_floats(taken[0], cosine), taken[1]
+    usable = np.isfinite(rows).all(axis=1) & (weights > 0)
+    if not usable.all():
+        rows = rows[usable] if usable.any() else np.zeros((1, sizes.d), rows.dtype)
+    # Repeats are dropped, so that a weight of two and a row given twice make the same plan.
+    order, firsts = distinct(DenseTile(rows, Frame.around(rows, cosine)).standard)
+    frame = Frame.around(rows[order[firsts]], cosine)
+    tile = DenseTile(rows, frame)
+    usual = np.quantile(tile.norms, 0.99)
+    points = tile.standard[order[firsts]]
+
+    rng = np.random.default_rng([settings.seed, 0])
+    sketched = sizes.width < sizes.d
+    directions = _principal_directions(
+        points, sizes.width if sketched else min(sizes.d, 32), rng, 2 if sketched else 1
+    )
+    hasher = draw_hasher(points, directions, settings, sizes.n, min(sizes.k, 1024))
+
+    thresholds = np.zeros(2)
+    if sizes.n > sizes.sample and usable.any():
+        weight = np.median(weights[usable]) * usable.mean() * sizes.n / sizes.sample / _SLACK
+        thresholds[:] = weight, weight * np.minimum(tile.norms, usual).mean()
+    return Plan(frame, directions if sketched else directions[:0], hasher, thresholds)
+
+
+def _principal_directions(
+    points: np.ndarray, count: int, rng: np.random.Generator, steps: int
+) -> np.ndarray:
+    """Subspace iteration (Halko, Martinsson and Tropp, 2011), strongest direction first."""
+    norms = squared_lengths(points)
+    usual = np.quantile(norms, 0.99) or 1
+    # Huge rows are pulled in, or they would own every direction.
+    points = points * np.sqrt(usual / np.maximum(norms, usual))[:, None]
+    points -= points.mean(axis=0)
+    basis = rng.standard_normal((points.shape[1], count), np.float32)
+    for _ in range(steps):
+        spread = points.T @ (points @ basis)
+        # A trace of the last basis fills the directions in which the pilot does not vary.
+        basis = np.linalg.qr(spread + basis * (1e-6 * np.abs(spread).max() or 1))[0]
+    sketches = points @ basis
+    rotation = np.linalg.eigh(sketches.T @ sketches)[1][:, ::-1]
+    return np.ascontiguousarray((basis @ rotation).T)

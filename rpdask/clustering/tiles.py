@@ -1,0 +1,124 @@
+"""A block, cut into pieces that fit the cache. Dense and sparse pieces answer the same calls."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rpdask.clustering.frame import Centres, Frame, as_floats, squared_lengths
+from rpdask.clustering.nearest import two_nearest
+from rpdask.kernels.distances import pairwise
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.rows import LIMIT, add_rows, measure, standardize
+
+_TILE_VALUES = 2**19
+_ROW_STEP = 64
+# Sparse rows that are narrower or fuller than this are quicker through the dense kernels.
+_SPARSE_WIDTH, _SPARSE_DENSITY = 1024, 0.05
+_SPARSE_ROWS = 8192
+
+
+class DenseTile:
+    def __init__(self, raw: np.ndarray, frame: Frame) -> None:
+        self.raw = frozen(raw)
+        self.standard = np.empty(raw.shape, np.float32)
+        # Squared lengths in standard coordinates; NaN marks an invalid row.
+        self.norms = np.empty(len(raw), np.float32)
+        origin, scale = frame.origin.astype(raw.dtype), raw.dtype.type(frame.scale)
+        standardize(self.raw, origin, scale, self.standard, self.norms)
+
+    def sketch(self, basis: np.ndarray, which: Any = slice(None)) -> np.ndarray:
+        """A row for each chosen row. An empty basis keeps every column."""
+        rows = self.standard[which]
+        return np.ascontiguousarray(pairwise(basis, rows, False)) if len(basis) else rows
+
+    def project(self, matrix: np.ndarray) -> np.ndarray:
+        """A column for each row."""
+        return pairwise(self.standard, matrix, False)
+
+    def add_to(self, sums: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        add_rows(self.raw, labels, weights, sums)
+
+    def nearest(self, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
+        """Exact labels and squared distances: float64 decides what float32 leaves in doubt."""
+        ids, found = two_nearest(self.standard, centres.standard, norms=centres.norms)
+        width = self.raw.shape[1]
+        rounding = (16 + 4 * width**0.5) * 2.0**-24
+        unsure = found[:, 1] - found[:, 0] < rounding * (self.norms + found[:, 1])
+        unsure |= self.norms >= LIMIT**2 / width / 2
+        labels, squares = ids[:, 0].copy(), np.empty(len(ids))
+        measure(self.raw, centres.exact, labels, unsure, squares)
+        return labels, squares
+
+    def distances(self, centres: Centres) -> np.ndarray:
+        """Squared, to every centre."""
+        origin = centres.frame.origin
+        return _expanded(self.raw - origin, (centres.exact - origin).T)
+
+
+class SparseTile:
+    def __init__(self, rows: Any, frame: Frame) -> None:
+        self.raw, self.frame = rows.astype(np.float64), frame
+        self.owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+        squares = np.bincount(self.owners, self.raw.data**2, rows.shape[0])
+        valid = np.isfinite(squares) & ((squares > 0) | (not frame.cosine))
+        self.raw.data[~valid[self.owners]] = 0
+        if frame.cosine:
+            self.raw.data /= np.sqrt(np.where(valid, squares, 1))[self.owners]
+        norms = _expanded(self.raw, frame.origin[:, None])[:, 0] * frame.scale**2
+        self.norms = np.where(valid, np.minimum(norms, LIMIT**2), np.nan).astype(np.float32)
+
+    def sketch(self, basis: np.ndarray, which: Any = slice(None)) -> np.ndarray:
+        rows, frame = self.raw[which], self.frame
+        if not len(basis):
+            return frame.standard(rows.toarray()).astype(np.float32)
+        products = rows.astype(np.float32) @ basis.T - basis @ frame.origin.astype(np.float32)
+        return np.clip(products * frame.scale, -LIMIT, LIMIT, order="C")
+
+    def project(self, matrix: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self.sketch(matrix).T)
+
+    def add_to(self, sums: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        cells = labels[self.owners].astype(np.intp) * sums.shape[1] + self.raw.indices
+        np.add.at(sums.reshape(-1), cells, self.raw.data * weights[self.owners])
+
+    def nearest(self, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
+        count, step = self.raw.shape[0], max(1, 4 * _TILE_VALUES // len(centres.exact))
+        labels, squares = np.empty(count, np.int32), np.empty(count)
+        for part in _slices(count, step):
+            distances = _expanded(self.raw[part], centres.columns)
+            labels[part], squares[part] = distances.argmin(axis=1), distances.min(axis=1)
+        return labels, squares
+
+    def distances(self, centres: Centres) -> np.ndarray:
+        return _expanded(self.raw, centres.columns)
+
+
+Tile = DenseTile | SparseTile
+
+
+def tiles(block: Any, frame: Frame) -> Iterator[tuple[slice, Tile]]:
+    count, width = block.shape
+    is_dense = isinstance(block, np.ndarray)
+    if not is_dense and width > _SPARSE_WIDTH and block.nnz < _SPARSE_DENSITY * count * width:
+        for part in _slices(count, _SPARSE_ROWS):
+            yield part, SparseTile(block[part], frame)
+        return
+    for part in _slices(count, max(1, _TILE_VALUES // max(width, 32) // _ROW_STEP) * _ROW_STEP):
+        rows = block[part] if is_dense else block[part].toarray()
+        yield part, DenseTile(as_floats(rows, frame.cosine), frame)
+
+
+def _slices(count: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def _expanded(rows: Any, columns: np.ndarray) -> np.ndarray:
+    """Squared distances as |x|^2 - 2 x.c + |c|^2, which float64 can afford."""
+    lengths = squared_lengths(rows) if isinstance(rows, np.ndarray) else (rows * rows).sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        distances = rows @ columns
+        distances *= -2
+        distances += lengths[:, None]
+        distances += squared_lengths(columns.T)
+    return np.maximum(distances, 0, out=distances)

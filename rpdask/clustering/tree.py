@@ -1,0 +1,43 @@
+"""Every smaller k from one fit: the tree of Ward's merges over a model's clusters."""
+
+import numpy as np
+
+from rpdask.clustering.frame import Frame
+from rpdask.clustering.groups import Groups, ward
+from rpdask.clustering.model import Model
+from rpdask.clustering.threads import Threads
+
+# Up to this many clusters every pair is compared; past it, neighbours only.
+_EXACT = 1024
+
+
+def linkage(model: Model) -> np.ndarray:
+    """The merges as SciPy's `dendrogram` and `fcluster` take them.
+
+    As in SciPy's Ward, a merge that adds the error e stands at height sqrt(2 e).
+    """
+    pairs, added = _merges(model)
+    k = len(model.centers)
+    names, leaves = np.arange(k), np.ones(k)
+    tree = np.empty((k - 1, 4))
+    for step, (kept, absorbed) in enumerate(pairs):
+        leaves[kept] += leaves[absorbed]
+        tree[step] = *sorted(names[[kept, absorbed]]), 0, leaves[kept]
+        names[kept] = k + step
+    tree[:, 2] = np.maximum.accumulate(np.sqrt(2 * added))
+    return tree
+
+
+def inertia_curve(model: Model) -> np.ndarray:
+    """Entry k - 1 is the inertia of the tree cut at k, which a fit at that k can only lower."""
+    return (model.masses @ model.radii**2 + np.cumsum([0, *_merges(model)[1]]))[::-1]
+
+
+def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    frame, k = Frame.around(model.centers), len(model.centers)
+    masses = np.maximum(model.masses, 1e-12 * model.masses.max())
+    # Without errors no two groups count as overlapping, so this is plain Ward.
+    groups = Groups.of_rows(frame.standard(model.centers), masses)
+    everyone = np.tile(np.arange(k, dtype=np.int32), (k, 1)) if k <= _EXACT else None
+    merges = ward(groups, 1, Threads(), everyone)
+    return merges.pairs, merges.added_errors / frame.scale**2

@@ -1,0 +1,43 @@
+"""The labels of a fit, kept where its last read left them."""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.clustering.labelling import assign
+from rpdask.clustering.model import Model, Totals
+from rpdask.graphs.run import active_client, compute, persist
+from rpdask.io import Dataset
+
+
+class KeptLabels:
+    """Once the cluster that holds them is gone, `rebuilt` labels the rows again."""
+
+    def __init__(self, kept: Any, rebuilt: Any = None) -> None:
+        self._kept, self._rebuilt = kept, rebuilt
+        self._client = None if rebuilt is None else active_client()
+
+    @classmethod
+    def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple["KeptLabels", Totals]:
+        """`rows` are those of `data`, perhaps cached."""
+        assignment = assign(rows, model, data.weights)
+        count = len(rows)
+        if data.in_memory:
+            labels, totals = compute(
+                "labels", assignment.labels, assignment.totals, rows=count, local=True
+            )
+            return cls(data.unflatten(labels)), totals.item()
+        # These few bytes a row are all that a fit leaves on the workers.
+        narrow = assignment.labels.astype(np.min_scalar_type(-len(model.centers)))
+        labels, totals = persist("labels", narrow, assignment.totals, rows=count)
+        rebuilt = data.unflatten(assign(data.rows, model).labels)
+        return cls(data.unflatten(labels.astype(np.int32)), rebuilt), totals.compute().item()
+
+    def get(self) -> Any:
+        is_gone = self._client and (
+            self._client is not active_client() or self._client.status != "running"
+        )
+        return self._rebuilt if is_gone else self._kept
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._rebuilt if self._client else self._kept,)

@@ -1,0 +1,303 @@
+"""RPHash clustering as a scikit-learn estimator."""
+
+from dataclasses import asdict, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from rpdask.clustering import labelling, stream, summary, tree
+from rpdask.clustering.fit import fit
+from rpdask.clustering.memory import cached
+from rpdask.clustering.model import Model, Summary, Totals
+from rpdask.clustering.settings import Settings
+from rpdask.estimators.features import FeatureAware
+from rpdask.estimators.labels import KeptLabels
+from rpdask.graphs.run import compute
+from rpdask.io import Dataset, open_dataset
+
+
+class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, FeatureAware):
+    """k-means clustering of any number of rows, in three reads.
+
+    X is anything that `rpdask.open_array` takes. Results for each row are NumPy arrays if X is
+    in memory, and lazy Dask arrays otherwise.
+
+    Parameters
+    ----------
+    n_clusters : int or "auto"
+    metric : "euclidean" or "cosine"
+    init : array, path or RPHash, optional
+        Centres to start from. They keep their numbers.
+    max_iter : int
+        The most refinement rounds. 0 is plain two-pass RPHash.
+    lattice : "e8", "bw16", "leech" or "bw32"
+    n_projections : int or "log"
+    on_invalid : "raise" or "skip"
+        What a row with NaN or inf does: stop the run, or get the label -1.
+    outliers : bool
+        Leave rows that belong to no cluster out of the fit, and label them -1.
+    half_life : float, optional
+        In `partial_fit`, the number of new rows that halves the weight of older ones.
+    random_state : int, RandomState or None
+    """
+
+    def __init__(
+        self,
+        n_clusters: Any = Settings.n_clusters,
+        *,
+        metric: Any = Settings.metric,
+        init: Any = None,
+        max_iter: int = Settings.max_iter,
+        lattice: Any = Settings.lattice,
+        n_projections: Any = Settings.n_projections,
+        on_invalid: Any = Settings.on_invalid,
+        outliers: bool = Settings.outliers,
+        half_life: float | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.max_iter = max_iter
+        self.lattice = lattice
+        self.n_projections = n_projections
+        self.on_invalid = on_invalid
+        self.outliers = outliers
+        self.half_life = half_life
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
+        """`sample_weight` is an array, or the name of a column of X."""
+        settings, init = self._settings(), centres_of(self.init)
+        data = open_dataset(X, weights=sample_weight)
+        local = data.in_memory
+        rows = data.rows if local else cached(data.rows)
+        model = fit(rows, settings, weights=data.weights, init=init, local=local)
+        labels, totals = KeptLabels.compute(model, data, rows)
+        return self._hold(replace(model, columns=data.columns), totals, labels)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
+        """Fold one more batch into a summary of bounded size, from which centres come on demand."""
+        data = open_dataset(X, weights=sample_weight)
+        state, columns = None, data.columns
+        if self.__sklearn_is_fitted__():
+            self._require_features(data, self.n_features_in_)
+            state = (
+                self._model if isinstance(self._model, Summary) else stream.state_of(self._model)
+            )
+            columns = self._columns()
+        settings = self._settings()
+        state = stream.absorb(
+            state,
+            data.rows,
+            settings,
+            weights=data.weights,
+            half_life=self.half_life,
+            local=data.in_memory,
+        )
+        self._stream_settings = settings
+        return self._hold(replace(state, columns=columns))
+
+    def summarize(self, X: Any, sample_weight: Any = None, min_rows: int = 10) -> Summary:
+        """What a site can share of X: sums over groups of at least `min_rows` rows."""
+        data = open_dataset(X, weights=sample_weight)
+        rows = data.rows if data.in_memory else cached(data.rows)
+        made = summary.summarize(
+            rows, self._settings(), min_rows=min_rows, weights=data.weights, local=data.in_memory
+        )
+        return replace(made, columns=data.columns)
+
+    def merge(self, summaries: Any) -> "RPHash":
+        """Fit to the summaries of several sites, given as objects or as paths."""
+        from rpdask.results.records import load_record
+
+        loaded = [
+            each if isinstance(each, Summary) else load_record(each, "summary", Summary)
+            for each in summaries
+        ]
+        return self._hold(summary.merge(loaded, self._settings(), centres_of(self.init)))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> Any:
+        """Each row's exact nearest centre."""
+        labeller = self._labeller()
+        if isinstance(X, np.ndarray) and labeller.takes(X):
+            return labeller.label_here(X)
+        data = self._open(X)
+        labels = labelling.assign(data.rows, self.model_).labels
+        return data.unflatten(_settled(labels, data))
+
+    def transform(self, X: Any) -> Any:
+        """Each row's distance to every centre."""
+        data = self._open(X)
+        return _settled(labelling.centre_distances(data.rows, self.model_), data)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the weighted sum of squared distances to the nearest centres."""
+        data = self._open(X, sample_weight)
+        totals = labelling.assign(data.rows, self.model_, data.weights).totals
+        return (
+            -compute("labels", totals, rows=len(data.rows), local=data.in_memory)[0].item().inertia
+        )
+
+    def outlier_scores(self, X: Any) -> Any:
+        """Each row's distance to its nearest centre, in radii of that cluster."""
+        data = self._open(X)
+        return data.unflatten(_settled(labelling.assign(data.rows, self.model_).scores, data))
+
+    def bucket_codes(self, X: Any) -> Any:
+        """Each row's bucket under each projection."""
+        data = self._open(X)
+        return _settled(labelling.bucket_codes(data.rows, self.model_), data)
+
+    def save(self, path: Any, overwrite: bool = False) -> None:
+        """Store the model as a Zarr group, for `rpdask.load`. A stream can go on from there."""
+        from rpdask.results.clusters import save_model
+
+        save_model(path, self.model_, overwrite=overwrite, totals=self._totals)
+
+    @classmethod
+    def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "RPHash":
+        from rpdask.results.clusters import load_labels, load_model, load_totals
+
+        model = load_model(path, storage_options)
+        names = cls._get_param_names()
+        params = {name: value for name, value in asdict(model.settings).items() if name in names}
+        half_life = model.stream.half_life if model.stream else None
+        labels = load_labels(path, storage_options)
+        return cls(**params, half_life=half_life, random_state=model.settings.seed)._hold(
+            model,
+            load_totals(path, storage_options),
+            None if labels is None else KeptLabels(labels),
+        )
+
+    @property
+    def model_(self) -> Model:
+        """Everything that the fit found, as plain arrays."""
+        check_is_fitted(self)
+        if isinstance(state := self._model, Summary):
+            init = centres_of(self.init)
+            self._model = summary.merge([state], self._stream_settings, init, stream=state)
+        return self._model
+
+    @property
+    def labels_(self) -> Any:
+        check_is_fitted(self)
+        if self._labels is None:
+            raise AttributeError("only fit keeps labels_; call predict on the rows")
+        return self._labels.get()
+
+    @property
+    def cluster_centers_(self) -> np.ndarray:
+        return self.model_.centers
+
+    @property
+    def n_clusters_(self) -> int:
+        return len(self.model_.centers)
+
+    @property
+    def cluster_sizes_(self) -> np.ndarray:
+        """Rows in each cluster. After `partial_fit` or `merge`, their weight."""
+        masses = self.model_.masses
+        return self._totals.sizes if self._totals else masses
+
+    @property
+    def inertia_(self) -> float:
+        model = self.model_
+        return self._totals.inertia if self._totals else float(model.masses @ model.radii**2)
+
+    @property
+    def n_iter_(self) -> int:
+        return self.model_.rounds
+
+    @property
+    def buckets_(self) -> np.ndarray:
+        """The heavy buckets that seeded the fit, heaviest first."""
+        return self.model_.buckets
+
+    @property
+    def bucket_counts_(self) -> np.ndarray:
+        return self.model_.bucket_counts
+
+    @property
+    def linkage_(self) -> np.ndarray:
+        """Ward's tree over the clusters, for SciPy's `dendrogram` and `fcluster`."""
+        return tree.linkage(self.model_)
+
+    @property
+    def inertia_curve_(self) -> np.ndarray:
+        """Entry k - 1 is the inertia of that tree cut at k clusters."""
+        return tree.inertia_curve(self.model_)
+
+    def _settings(self) -> Settings:
+        params, seed = self.get_params(deep=False), self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        shared = {name: params[name] for name in params.keys() & vars(Settings()).keys()}
+        return Settings(**shared, seed=seed)
+
+    def _hold(
+        self, model: Model | Summary, totals: Totals | None = None, labels: KeptLabels | None = None
+    ) -> "RPHash":
+        self._model, self._totals, self._labels = model, totals, labels
+        # A list, so that filling it on first use changes no attribute.
+        self._labellers: list[labelling.Labeller] = []
+        width = (model.means if isinstance(model, Summary) else model.centers).shape[1]
+        self._set_features(width, model.columns)
+        return self
+
+    def _labeller(self) -> labelling.Labeller:
+        if not getattr(self, "_labellers", None):
+            labeller = labelling.Labeller(self.model_)
+            self._labellers.append(labeller)
+        return self._labellers[0]
+
+    def _open(self, X: Any, weights: Any = None) -> Dataset:
+        check_is_fitted(self)
+        data = open_dataset(X, weights=weights)
+        self._require_features(data, self.n_features_in_)
+        return data
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "_labellers": []} if "_labellers" in state else state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_clone__(self) -> "RPHash":
+        # The usual clone would unfit an earlier model that serves as init.
+        return type(self)(**self.get_params(deep=False))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.on_invalid == "skip"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def centres_of(init: Any) -> np.ndarray | None:
+    from rpdask.dictionaries import atoms_of
+
+    if hasattr(init, "fit"):
+        check_is_fitted(init)
+        return init.cluster_centers_
+    return None if init is None else atoms_of(init)
+
+
+def _settled(lazy: Any, data: Dataset) -> Any:
+    """Lazy in, lazy out."""
+    if not data.in_memory:
+        return lazy
+    return compute("labels", lazy, rows=len(data.rows), local=True)[0]

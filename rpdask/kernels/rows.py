@@ -1,0 +1,74 @@
+"""Loops over float32 or float64 rows that must not lose precision."""
+
+import numpy as np
+
+from rpdask.kernels.jit import helper, kernel
+
+# Squares of standardised values must stay finite in float32, summed over any width.
+LIMIT = 1e15
+
+
+@helper
+def squared_distance(rows: np.ndarray, i: int, others: np.ndarray, j: int) -> float:
+    total = 0.0
+    for column in range(rows.shape[1]):
+        gap = np.float64(rows[i, column]) - others[j, column]
+        total += gap * gap
+    return total
+
+
+@kernel
+def standardize(
+    rows: np.ndarray, origin: np.ndarray, scale: float, out: np.ndarray, norms: np.ndarray
+) -> None:
+    """Write (rows - origin) * scale as float32, and each row's squared length.
+
+    `origin` and `scale` have the rows' dtype. A row with NaN or inf becomes zeros of length NaN.
+    """
+    for i in range(len(rows)):
+        norm = np.float32(0)
+        for column in range(rows.shape[1]):
+            value = np.float32((rows[i, column] - origin[column]) * scale)
+            out[i, column] = value
+            norm += value * value
+        if not norm < LIMIT**2:
+            norm = _tame(rows, i, out)
+        norms[i] = norm
+
+
+@helper
+def _tame(rows: np.ndarray, i: int, out: np.ndarray) -> np.float32:
+    valid = True
+    for column in range(rows.shape[1]):
+        valid &= np.isfinite(rows[i, column])
+    limit = LIMIT / np.sqrt(rows.shape[1])
+    norm = np.float32(0 if valid else np.nan)
+    for column in range(rows.shape[1]):
+        out[i, column] = min(max(out[i, column], -limit), limit) if valid else 0
+        norm += out[i, column] ** 2
+    return norm
+
+
+@kernel
+def add_rows(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    """Add each row of non-zero weight to the float64 sum of its label."""
+    for i in range(len(rows)):
+        label, weight = np.uintp(labels[i]), weights[i]
+        if weight:
+            for column in range(rows.shape[1]):
+                sums[label, column] += weight * rows[i, column]
+
+
+@kernel
+def measure(
+    rows: np.ndarray, centres: np.ndarray, labels: np.ndarray, unsure: np.ndarray, out: np.ndarray
+) -> None:
+    """Write each row's float64 squared distance to its centre. Unsure rows try every centre."""
+    for i in range(len(rows)):
+        first, stop = (0, len(centres)) if unsure[i] else (labels[i], labels[i] + 1)
+        least = np.inf
+        for j in range(first, stop):
+            distance = squared_distance(rows, i, centres, np.uintp(j))
+            if distance < least:
+                least, labels[i] = distance, j
+        out[i] = least
