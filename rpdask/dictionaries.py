@@ -5,16 +5,15 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from scipy import sparse
 
 from rpdask.clustering.model import Model
 from rpdask.clustering.settings import Settings
 from rpdask.coding.batches import draw_sample, head
 from rpdask.coding.codes import code_dtype
 from rpdask.coding.dictionary import Dictionary
-from rpdask.coding.lasso import require_finite
 from rpdask.coding.learning import learn
 from rpdask.coding.settings import LearningSettings
+from rpdask.coding.signals import dense, require_finite
 from rpdask.graphs.run import compute, persist
 from rpdask.io import open_dataset
 from rpdask.io.formats import is_path
@@ -36,8 +35,7 @@ def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
         require_finite(atoms, 0)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    atoms = atoms.toarray() if sparse.issparse(atoms) else atoms
-    return np.array(atoms, code_dtype(atoms.dtype), order="C")
+    return np.array(dense(atoms), code_dtype(atoms.dtype), order="C")
 
 
 def _stored_result(path: Any) -> Dictionary | Model | None:

@@ -10,11 +10,10 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from scipy import sparse
 
 from rpdask.coding.codes import code_dtype
-from rpdask.coding.lasso import require_finite
 from rpdask.coding.settings import LearningSettings
+from rpdask.coding.signals import dense, require_finite
 from rpdask.graphs.blocks import map_rows
 
 _SAMPLE_VALUES = 2**25
@@ -65,8 +64,7 @@ def _in_turn(done: int, size: int, n: int, start: int, length: int) -> np.ndarra
 def _draw(start: int, block: Any, size: int, n: int, seed: int) -> np.ndarray:
     require_finite(block, start)
     drawn = block[_at_random(size, n, [seed], start, block.shape[0])]
-    drawn = drawn.toarray() if sparse.issparse(drawn) else drawn
-    return np.ascontiguousarray(drawn, code_dtype(block.dtype))
+    return np.ascontiguousarray(dense(drawn), code_dtype(block.dtype))
 
 
 def _shuffle(start: int, block: np.ndarray, seed: int) -> np.ndarray:

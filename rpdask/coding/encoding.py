@@ -18,13 +18,10 @@ from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.blocks import map_rows, shared
 from rpdask.graphs.run import compute, host_threads
 
-# Coding a block takes a hundred times as long as reading it, so few blocks would idle workers.
-_ENOUGH_BLOCKS = 16
-
 
 def spread(rows: da.Array, lasso: Lasso) -> da.Array:
-    """Cut the blocks of a small input, at whole tiles so that no code changes by a bit."""
-    longest = lasso.tile * max(1, rows.shape[0] // (_ENOUGH_BLOCKS * lasso.tile))
+    """Cut up a small input: coding a block takes a hundred times as long as reading it."""
+    longest = max(lasso.tile // 4, lasso.share_of(rows.shape[0]))
     sizes = tuple(
         min(longest, size - first) for size in rows.chunks[0] for first in range(0, size, longest)
     )
@@ -49,7 +46,7 @@ def encode_in_memory(rows: da.Array, lasso: Lasso) -> Any:
     (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist(), local=True)
     starts = accumulate(rows.chunks[0][:-1], initial=0)
     with one_blas_thread, ThreadPoolExecutor(host_threads(local=True)) as pool:
-        codes = Codes.stack([*map(partial(lasso.solve, spread=pool.map), blocks, starts)])
+        codes = Codes.stack([*map(partial(lasso.solve, pool=pool), blocks, starts)])
     Tally.of(codes, lasso.penalty.tol).report()
     return codes.matrix(lasso.n_atoms)
 

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.coding.codes import Codes
+from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.judging import judge
+from rpdask.kernels.jit import frozen
 from rpdask.kernels.lasso.active_set import solve_rows
 from rpdask.kernels.lasso.descent import descend
-from rpdask.kernels.lasso.layout import Problem, aligned_zeros, make_workspace, with_gram
+from rpdask.kernels.lasso.layout import Problem, make_workspace, with_gram
 
 # The factor of a larger support would outgrow every cache. Coordinate descent finishes those.
 LARGEST_SUPPORT = 2048
 _DESCENT_ROUNDS = 200
 _SWEEPS_IN_A_ROUND = 5
+_NO_FLOAT32, _NO_FLOAT64 = frozen(np.empty(0, np.float32)), frozen(np.empty(0))
 
 
 class _Memory(threading.local):
@@ -24,11 +26,8 @@ class _Memory(threading.local):
         self.work = make_workspace(problem, capacity)
         self.rows = 0
 
-    def resize(self, problem: Problem, rows: int) -> None:
+    def resize(self, rows: int) -> None:
         self.rows, most = rows, rows * self.work.capacity
-        self.padded = aligned_zeros((rows, problem.width), np.float64)
-        self.signals = self.padded[:, : problem.n_features]
-        self.correlations = aligned_zeros((rows, problem.span), problem.gram.dtype)
         starts = np.zeros(rows + 1, np.int64)
         self.codes = np.empty(most), np.empty(most, np.int32), starts, *np.empty((2, rows))
 
@@ -51,15 +50,13 @@ class GramSolver:
             code.put(indices[: starts[1]], values)
         return proved
 
-    @np.errstate(all="ignore")  # A row that overflows float32 gets an infinite gap.
     def _run(self, signals: np.ndarray) -> tuple[np.ndarray, ...]:
-        problem, memory = self._problem, self._memory
+        memory = self._memory
         if memory.rows != len(signals):
-            memory.resize(problem, len(signals))
-        memory.signals[...] = signals
-        rough = signals.astype(problem.gram.dtype, copy=False)
-        correlations = np.dot(rough, problem.rough_atoms, memory.correlations)
-        solve_rows(problem, memory.work, memory.padded, correlations, self._tol, memory.codes)
+            memory.resize(len(signals))
+        flat = frozen(signals.astype(code_dtype(signals.dtype), copy=False).ravel())
+        pair = (flat, _NO_FLOAT64) if flat.itemsize == 4 else (_NO_FLOAT32, flat)
+        solve_rows(self._problem, memory.work, pair, self._tol, memory.codes)
         return memory.codes
 
     def descent(self, signals: np.ndarray, start: np.ndarray) -> Codes:

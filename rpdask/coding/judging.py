@@ -21,7 +21,8 @@ def judge(problem: Problem, signals: np.ndarray, weights: np.ndarray) -> Verdict
     residuals = signals - weights[:, used] @ atoms[used]
     gradients = residuals @ atoms.T
     gradients[:, used] -= problem.ridges[used] * weights[:, used]
-    errors, norms = np.vecdot(residuals, residuals), np.linalg.norm(signals, axis=1)
+    energies = np.vecdot(residuals, residuals) + weights[:, used] ** 2 @ problem.ridges[used]
+    norms = np.linalg.norm(signals, axis=1)
     out = np.empty((2, len(signals)))
-    judge_rows(problem, np.arange(problem.n_atoms), weights, gradients, errors, norms, out)
+    judge_rows(problem, np.arange(problem.n_atoms), weights, gradients, energies, norms, out)
     return Verdict(out[0], out[1], gradients)

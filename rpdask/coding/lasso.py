@@ -3,21 +3,24 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from rpdask.coding import working_set
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.gram import GramSolver
 from rpdask.coding.settings import Penalty
+from rpdask.coding.signals import dense, require_finite
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.kernels.lasso.layout import Problem, make_problem
 
 GRAM_BYTES = 2**28
+# Fixed, so that no result depends on the number of threads.
+_PIECES = 16
 
 
 class Lasso:
@@ -29,28 +32,30 @@ class Lasso:
     def __init__(self, atoms: np.ndarray, penalty: Penalty) -> None:
         self.atoms, self.penalty = atoms, penalty
         self.n_atoms, self.n_features = atoms.shape
-        # Rows coded at a time: enough for a fast matrix product, and few enough for the cache.
-        self.tile = max(1, min(max(256, 2**17 // self.n_atoms), 2**22 // max(atoms.shape)))
+        # The most rows that are coded at a time, and the fewest that are worth a thread.
+        self.tile = max(1, min(max(256, 2**19 // self.n_atoms), 2**22 // max(atoms.shape)))
+        self.least_tile = min(self.tile, max(8, 2**15 // self.n_atoms))
         self._solvers: dict[type, GramSolver] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lasso, (self.atoms, self.penalty)
 
-    def solve(self, signals: Any, start: int = 0, spread: Callable[..., Any] = map) -> Codes:
-        """Code dense or CSR rows, of which the first is row `start` of the whole input.
-
-        `spread` is a `map` that may use threads.
-        """
+    def solve(self, signals: Any, start: int = 0, pool: Executor | None = None) -> Codes:
+        """Code dense or CSR rows, of which the first is row `start` of the whole input."""
+        n, dtype = signals.shape[0], code_dtype(signals.dtype)
+        step = min(self.tile, self.share_of(n)) if pool else self.tile
 
         def solve_from(first: int) -> Codes:
-            tile = signals[first : first + self.tile]
-            codes = self._solve_tile(
-                tile.toarray() if sparse.issparse(tile) else tile, start + first
-            )
-            return codes._replace(values=codes.values.astype(code_dtype(tile.dtype), copy=False))
+            codes = self._solve_tile(dense(signals[first : first + step]), start + first)
+            return codes._replace(values=codes.values.astype(dtype, copy=False))
 
-        return Codes.stack(list(spread(solve_from, range(0, signals.shape[0], self.tile))))
+        each = pool.map if pool and n > step else map
+        return Codes.stack(list(each(solve_from, range(0, n, step))))
+
+    def share_of(self, n_rows: int) -> int:
+        """Rows in a piece of work, so that even a small input keeps several threads busy."""
+        return max(self.least_tile, -(-n_rows // _PIECES))
 
     def solve_one(
         self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
@@ -116,11 +121,3 @@ class Lasso:
             return Lasso(self.atoms[atoms], self.penalty)._in_float64(signal[None])
 
         return working_set.rounds(self._problem, signals, self.penalty.tol, solve_among, newcomers)
-
-
-def require_finite(signals: Any, start: int) -> None:
-    n_features = signals.shape[1]
-    with np.errstate(invalid="ignore"):
-        finite = np.isfinite(signals @ np.full(n_features, 1 / n_features))
-    if not finite.all():
-        raise ValueError(f"row {start + finite.argmin()} holds NaN or inf")

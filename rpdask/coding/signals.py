@@ -1,4 +1,4 @@
-"""One signal, as a user gives it: dense, sparse, or as (index, value) pairs."""
+"""Signals as users give them: dense, sparse, or as (index, value) pairs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,9 +7,22 @@ import numpy as np
 from scipy import sparse
 
 
+def dense(block: Any) -> np.ndarray:
+    return block.toarray() if sparse.issparse(block) else block
+
+
+def require_finite(block: Any, start: int) -> None:
+    """`start` is the number of the block's first row."""
+    n_features = block.shape[1]
+    with np.errstate(invalid="ignore"):
+        finite = np.isfinite(block @ np.full(n_features, 1 / n_features))
+    if not finite.all():
+        raise ValueError(f"row {start + finite.argmin()} holds NaN or inf")
+
+
 def dense_signal(signal: Any, n_features: int) -> np.ndarray:
     """Values that share an index add up, as they do in SciPy."""
-    if sparse.issparse(signal):
+    if hasattr(signal, "toarray"):
         signal = signal.toarray().ravel()
     elif isinstance(signal, Mapping):
         signal = list(signal.items())

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from rpdask.coding.lasso import Lasso
+from rpdask.coding.signals import dense
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.lasso.atoms import add_moments, move_atoms
 
@@ -31,12 +31,11 @@ def block_statistics(start: int, block: Any, lasso: Lasso, which: Any) -> Statis
     moments, targets = np.zeros((lasso.n_atoms,) * 2, dtype), np.zeros_like(lasso.atoms)
     misfits, objective = targets[:0], 0.0
     for first in range(0, block.shape[0], lasso.tile):
-        tile = block[first : first + lasso.tile]
-        signals = frozen((tile.toarray() if sparse.issparse(tile) else tile).astype(dtype))
+        signals = frozen(dense(block[first : first + lasso.tile]).astype(dtype, copy=False))
         codes = lasso.solve(signals)
         add_moments(*codes[:3], signals, moments, targets)
         objective += codes.objectives.sum()
-        if not first:
+        if not first:  # One tile holds enough of them.
             worst = np.argsort(codes.objectives)[-_MISFITS:]
             misfits = signals[worst] - codes.matrix(lasso.n_atoms)[worst] @ lasso.atoms
     return Statistics(moments, targets, misfits, objective, block.shape[0])

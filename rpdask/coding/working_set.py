@@ -1,4 +1,4 @@
-"""The solver that needs no Gram matrix: exact codes against a few atoms, chosen afresh each round."""
+"""The solver that needs no Gram matrix: exact codes against a few atoms at a time."""
 
 from collections.abc import Callable, Iterator
 

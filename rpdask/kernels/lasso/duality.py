@@ -13,14 +13,21 @@ ROUNDING = 4 * np.finfo(np.float64).eps
 
 @helper
 def judge(
-    problem: Problem, atoms: Any, weights: Any, gradient: Any, count: int, error: float, norm: float
+    problem: Problem,
+    atoms: Any,
+    weights: Any,
+    gradient: Any,
+    count: int,
+    energy: float,
+    norm: float,
+    doubt: float,
 ) -> tuple[float, float]:
     """The objective and the relative duality gap.
 
-    The `count` listed atoms include all that are in use or pass their thresholds. `error` is the
-    squared length of the residual and `norm` the length of the signal. The dual point is the
-    residual, shrunk until no atom passes. What float64 cannot resolve counts as zero, which
-    gives alpha = 0 a gap too.
+    The `count` listed atoms include all that are in use or pass their thresholds. Their gradient
+    may be off by `doubt`. `energy` is twice the smooth part of the objective, and `norm` is the
+    length of the signal. The dual point is the residual, shrunk until no atom passes. What
+    float64 cannot resolve counts as zero, which gives alpha = 0 a gap too.
     """
     size = penalty = alignment = 0.0
     for i in range(count):
@@ -28,8 +35,7 @@ def judge(
             size += abs(weights[i])
             penalty += abs(weights[i]) * problem.thresholds[atoms[i]]
             alignment += weights[i] * gradient[i]
-            error += problem.ridges[atoms[i]] * weights[i] ** 2
-    rounding = ROUNDING * (norm + size)
+    rounding = ROUNDING * (norm + size) - doubt
     allowed = pulled = 1.0
     for i in range(count):
         pull = max(gradient[i], problem.mirror * gradient[i]) - rounding
@@ -37,8 +43,8 @@ def judge(
         if threshold * pulled < allowed * pull:
             allowed, pulled = threshold, pull
     shrink = allowed / pulled
-    objective = error / 2 + penalty
-    gap = error / 2 * (1 - shrink) ** 2 + penalty - shrink * alignment - rounding * size
+    objective = energy / 2 + penalty
+    gap = energy / 2 * (1 - shrink) ** 2 + penalty - shrink * alignment - rounding * size
     return objective, 0.0 if gap <= 0 else gap / objective
 
 
@@ -48,12 +54,12 @@ def judge_rows(
     atoms: np.ndarray,
     weights: np.ndarray,
     gradients: np.ndarray,
-    errors: np.ndarray,
+    energies: np.ndarray,
     norms: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """`judge` for dense rows of weights. `out` gets an objective and a gap for each."""
     for i in range(len(weights)):
         out[0, i], out[1, i] = judge(
-            problem, atoms, weights[i], gradients[i], len(atoms), errors[i], norms[i]
+            problem, atoms, weights[i], gradients[i], len(atoms), energies[i], norms[i], 0.0
         )

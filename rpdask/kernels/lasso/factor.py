@@ -1,91 +1,122 @@
-"""The inverse Cholesky factor M of the support's Gram matrix G, so that M^T M = G^-1.
+"""An orthonormal basis of the support, kept as a table with a row for each basis vector.
 
-Keeping the inverse makes a solve two products with no chain of dependent steps, and reads the
-triangle once. M is lower triangular, and zero everywhere outside the triangle in use.
+A row holds the vector's inner products with the candidates, and then its coefficients over the
+members. The coefficients form the inverse Cholesky factor M of the support's Gram matrix, which
+is lower triangular and zero outside the triangle in use. With it, all that a step needs is a
+weighted sum of rows: no triangular solve, and no sum across a vector.
 """
 
 import math
 from typing import Any
 
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lasso.lanes import advance, filled, load, store, total
-from rpdask.kernels.lasso.layout import GROUP, SHORT, Workspace
+from rpdask.kernels.lasso.lanes import advance, filled, gather, load, store, total, where_greater
+from rpdask.kernels.lasso.layout import CANDIDATES, SHORT, Problem, Workspace
 
 
 @helper
-def solve(work: Workspace, n: int) -> float:
-    """Set direction = G^-1 overlaps, and return overlaps @ direction."""
-    overlaps, direction, stride = work.overlaps, work.direction, work.factor_stride
-    zero = filled(direction, 0.0, SHORT)
+def overlaps(problem: Problem, work: Workspace, atom: int) -> Any:
+    """The inner products of an atom with the candidates."""
+    return gather(advance(problem.gram, atom * problem.stride), work.candidates, CANDIDATES)
+
+
+@helper
+def project_candidates(problem: Problem, work: Workspace, n: int) -> None:
+    """Fill in the inner products with a new set of candidates."""
+    table, stride = work.table, work.table_stride
+    for i in range(n):
+        store(table, i * stride, overlaps(problem, work, work.members[i]))
+    # In place, so from the bottom up; two rows at a time, to hide the latency of the sums.
+    for pair in range((n + 1) // 2 - 1, -1, -1):
+        upper = advance(table, 2 * pair * stride)
+        lower = advance(upper, stride)
+        upper_sum = lower_sum = filled(table, 0.0, CANDIDATES)
+        for i in range(min(2 * pair + 2, n)):
+            products = load(table, i * stride, CANDIDATES)
+            upper_sum = upper_sum + products * upper[CANDIDATES + i]
+            lower_sum = lower_sum + products * lower[CANDIDATES + i]
+        store(upper, 0, upper_sum)
+        store(lower, 0, lower_sum)
+
+
+@helper
+def split(work: Workspace, n: int, lane: int, products: Any) -> Any:
+    """Split a candidate, whose `overlaps` are given, into parts inside and outside the support.
+
+    Sets `direction` to the coefficients of the first, and returns the overlaps of the second.
+    """
+    table, stride = work.table, work.table_stride
+    sums = filled(table, 0.0, CANDIDATES)
+    for i in range(n):
+        row = advance(table, i * stride)
+        products = products - load(row, 0, CANDIDATES) * row[lane]
+        sums = sums + load(row, CANDIDATES, CANDIDATES) * row[lane]
+    store(work.direction, 0, sums)
+    for j in range(CANDIDATES, n, CANDIDATES):
+        sums = filled(table, 0.0, CANDIDATES)
+        for i in range(j, n):
+            sums = (
+                sums
+                + load(table, i * stride + CANDIDATES + j, CANDIDATES) * table[i * stride + lane]
+            )
+        store(work.direction, j, sums)
+    return products
+
+
+@helper
+def solve(work: Workspace, n: int) -> None:
+    """Multiply `direction` by the inverse of the support's Gram matrix. Ends the round."""
+    zero = filled(work.table, 0.0, CANDIDATES)
+    for i in range(n):
+        row, sums = advance(work.table, i * work.table_stride), filled(work.table, 0.0, SHORT)
+        for j in range(0, i + 1, SHORT):
+            sums = sums + load(row, CANDIDATES + j, SHORT) * load(work.direction, j, SHORT)
+        row[0] = total(sums)
+    split(work, n, 0, zero)
+
+
+@helper
+def append(work: Workspace, n: int, outside: Any, novelty: float) -> None:
+    """Add the candidate last split. `novelty` is the squared length of its outside part."""
+    row = advance(work.table, n * work.table_stride)
+    scale = math.sqrt(novelty) / novelty
+    store(row, 0, outside * scale)
     for j in range(0, n, SHORT):
-        store(direction, j, zero)
-    product = 0.0
-    for i in range(0, n, GROUP):
-        a = advance(work.factor, i * stride)
-        b, c, d = advance(a, stride), advance(a, 2 * stride), advance(a, 3 * stride)
-        sum_a = sum_b = sum_c = sum_d = zero
-        for j in range(0, i + GROUP, SHORT):
-            values = load(overlaps, j, SHORT)
-            sum_a = sum_a + load(a, j, SHORT) * values
-            sum_b = sum_b + load(b, j, SHORT) * values
-            sum_c = sum_c + load(c, j, SHORT) * values
-            sum_d = sum_d + load(d, j, SHORT) * values
-        za, zb, zc, zd = total(sum_a), total(sum_b), total(sum_c), total(sum_d)
-        product += za * za + zb * zb + zc * zc + zd * zd
-        for j in range(0, i + GROUP, SHORT):
-            values = load(direction, j, SHORT) + load(a, j, SHORT) * za + load(b, j, SHORT) * zb
-            store(direction, j, values + load(c, j, SHORT) * zc + load(d, j, SHORT) * zd)
-    return product
-
-
-@helper
-def append(work: Workspace, n: int, novelty: float) -> None:
-    """Add the atom last solved for, at squared distance `novelty` from the span of the rest."""
-    row = advance(work.factor, n * work.factor_stride)
-    scale = 1 / math.sqrt(novelty)
-    for j in range(0, n, SHORT):
-        store(row, j, load(work.direction, j, SHORT) * -scale)
-    row[n] = scale
-
-
-@helper
-def close_up(values: Any, place: int, n: int) -> None:
-    """Delete one of `n` float64 values that are followed by zeros."""
-    for j in range(place, n, SHORT):
-        store(values, j, load(values, j + 1, SHORT))
+        store(row, CANDIDATES + j, load(work.direction, j, SHORT) * -scale)
+    row[CANDIDATES + n] = scale
 
 
 @helper
 def remove(work: Workspace, n: int, place: int) -> None:
-    """Rotate column `place` into one row, then drop both. Overwrites `direction`."""
-    stride, spare = work.factor_stride, work.direction
-    zero = filled(spare, 0.0, SHORT)
-    above = advance(work.factor, place * stride)
-    length = above[place]
+    """Rotate all use of one member into one row, then drop both."""
+    stride, column = work.table_stride, CANDIDATES + place
+    spare, above = work.spare_row, advance(work.table, place * stride)
+    length = above[column]
     squares = length * length
-    for j in range(0, n, SHORT):
+    for j in range(0, CANDIDATES + n, SHORT):
         store(spare, j, load(above, j, SHORT))
-    spare[place] = 0.0
+    spare[column] = 0.0
     for i in range(place + 1, n):
         row = advance(above, stride)
-        entry = row[place]
+        entry = row[column]
         squares += entry * entry
         longer = math.sqrt(squares)
-        inverse = 1 / longer
-        cosine, sine = length * inverse, entry * inverse
-        close_up(row, place, i + 1)
-        for j in range(0, i, SHORT):
-            kept, carried = load(row, j, SHORT), load(spare, j, SHORT)
+        cosine, sine = length / longer, entry / longer
+        for j in range(0, CANDIDATES + i, SHORT):
+            # Columns past the one that goes move left.
+            places = load(work.places, j, SHORT)
+            kept = where_greater(places, column - 1, load(row, j + 1, SHORT), load(row, j, SHORT))
+            carried = load(spare, j, SHORT)
             store(above, j, kept * cosine - carried * sine)
             store(spare, j, carried * cosine + kept * sine)
         above, length = row, longer
     for j in range(0, n, SHORT):
-        store(above, j, zero)
+        store(above, CANDIDATES + j, filled(above, 0.0, SHORT))
 
 
 @helper
 def clear(work: Workspace, n: int) -> None:
-    zero = filled(work.factor, 0.0, SHORT)
+    zero = filled(work.table, 0.0, SHORT)
     for j in range(0, n, SHORT):
         for i in range(j, n):
-            store(work.factor, i * work.factor_stride + j, zero)
+            store(work.table, i * work.table_stride + CANDIDATES + j, zero)

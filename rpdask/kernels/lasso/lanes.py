@@ -163,6 +163,35 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(_maximum, a, b)
 
 
+@intrinsic
+def without_sign(_: Any, vector: Any, sign: Any) -> Any:
+    """The absolute values if `sign` is negative, else the values as they are."""
+
+    def operation(builder: Any, values: Any, signs: Any) -> Any:
+        width = vector.dtype.bitwidth
+        bits = ir.VectorType(ir.IntType(width), vector.count)
+        sign_bits = builder.and_(builder.bitcast(signs, bits), bits(1 << width - 1))
+        cleared = builder.and_(builder.bitcast(values, bits), builder.not_(sign_bits))
+        return builder.bitcast(cleared, values.type)
+
+    return _lanewise(operation, vector, sign)
+
+
+@intrinsic
+def like(_: Any, pointer: Any, vector: Any) -> Any:
+    """The vector in the type that `pointer` points to."""
+    kind = Lanes(pointer.dtype, vector.count)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(kind.dtype, types.Integer):
+            convert = builder.fptosi
+        else:
+            convert = builder.fpext if kind.dtype == types.float64 else builder.fptrunc
+        return convert(args[1], context.get_value_type(kind))
+
+    return kind(pointer, vector), build
+
+
 def _fold(operation: Callable[..., Any], kind: Lanes) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.kernels.simd import VECTOR
-import os
 
-# Atoms that one round chooses among: the worst violator in each lane of a vector this long.
-CANDIDATES = int(os.environ.get("CAND", 32))
-# float64 values in a vector: for loops over the support, and for loops over a signal.
-SHORT = max(4, VECTOR // 2)
-LONG = 2 * SHORT
-# Rows that one pass handles together. Arrays over the support hold zeros past its end.
-GROUP = 4
+# Vector lengths, the same on every processor: LLVM splits them to fit its registers.
+# A round chooses among this many atoms: the worst violator in each lane.
+CANDIDATES = 16
+# For loops over all atoms, over the features and over the support.
+SCANNED, LONG, SHORT = 64, 32, 8
+
+PANEL = 4 * VECTOR
 
 _CACHE_LINE = 64
 
@@ -39,36 +38,41 @@ class Problem(NamedTuple):
     width: int
     # The rest is in the precision in which the support is searched for.
     gram: Any = None
-    # One a column.
-    rough_atoms: Any = None
+    # The atoms in groups of PANEL, each with one atom a column.
+    panels: Any = None
     rough_thresholds: Any = None
     stride: int = 0
     epsilon: float = 0.0
     largest: float = 0.0
-    stale: float = 0.1
 
 
 class Workspace(NamedTuple):
     """One thread's memory. The first `n` places of the support's arrays are in use."""
 
+    # A batch of signals and their products with the atoms; the padded signal being solved.
+    rough_signals: Any
+    correlations: Any
+    signal: Any
     members: Any
     weights: Any
     signs: Any
-    factor: Any
-    overlaps: Any
+    # The basis of the support, and the change in the weights that it gives.
+    table: Any
     direction: Any
-    exact_gradient: Any
     candidates: Any
-    candidate_scores: Any
-    candidate_correlations: Any
-    candidate_thresholds: Any
-    candidate_gradient: Any
-    # Gram entries of each member with the candidates.
-    candidate_gram: Any
     gradient: Any
+    # In float64: the residual, and the gradient of the members.
     residual: Any
+    exact_gradient: Any
+    # 0, 1, 2, ...
+    places: Any
+    # Scratch.
+    scores: Any
+    lanes: Any
+    spare_row: Any
+    batch: int
     capacity: int
-    factor_stride: int
+    table_stride: int
 
 
 def padded(count: int, multiple: int) -> int:
@@ -92,7 +96,7 @@ def _odd_stride(count: int, dtype: Any) -> int:
 def make_problem(atoms: np.ndarray, alpha: float, l2: float, positive: bool) -> Problem:
     """The problem without a Gram matrix, which is enough to judge a code."""
     n_atoms, n_features = atoms.shape
-    span, width = padded(n_atoms, CANDIDATES), padded(n_features, LONG)
+    span, width = padded(n_atoms, SCANNED), padded(n_features, LONG)
     lengths = np.sqrt(np.einsum("ij,ij->i", atoms, atoms, dtype=np.float64) + l2)
     scales = np.divide(1, lengths, out=np.zeros(n_atoms), where=lengths > 0)
     unit = aligned_zeros((span, width), np.float64)
@@ -116,19 +120,21 @@ def make_problem(atoms: np.ndarray, alpha: float, l2: float, positive: bool) -> 
 
 def with_gram(problem: Problem, precision: Any) -> Problem:
     n_atoms, stride = problem.n_atoms, _odd_stride(problem.span, precision)
-    columns = problem.atoms[:, : problem.n_features].T.astype(precision, order="C")
+    rough = problem.atoms[:, : problem.n_features].astype(precision)
+    panels = aligned_zeros((problem.span // PANEL, problem.n_features, PANEL), precision)
+    panels[...] = rough.reshape(-1, PANEL, problem.n_features).transpose(0, 2, 1)
     gram = aligned_zeros((n_atoms, stride), precision)
-    np.matmul(columns[:, :n_atoms].T, columns[:, :n_atoms], out=gram[:, :n_atoms])
+    np.matmul(rough[:n_atoms], rough[:n_atoms].T, out=gram[:, :n_atoms])
     gram[np.diag_indices(n_atoms)] += problem.ridges
     limits = np.finfo(precision)
     thresholds = aligned_zeros(problem.span, precision)
     np.minimum(problem.thresholds, limits.max, out=thresholds, casting="same_kind")
     return problem._replace(
         gram=gram,
-        rough_atoms=columns,
+        panels=panels,
         rough_thresholds=thresholds,
         stride=stride,
-        epsilon=float(limits.eps),
+        epsilon=limits.eps,
         largest=float(limits.max),
     )
 
@@ -136,25 +142,30 @@ def with_gram(problem: Problem, precision: Any) -> Problem:
 def make_workspace(problem: Problem, capacity: int) -> Workspace:
     """Memory for supports of up to `capacity` atoms."""
     rough = problem.gram.dtype
-    room = _odd_stride(capacity + LONG, np.float64)
-    # The check of a solution lists every atom near its threshold after the support.
+    room = capacity + CANDIDATES
+    stride = _odd_stride(CANDIDATES + room, rough)
+    # The proof lists every atom near its threshold after the support.
     listed = room + problem.span
+    # Atoms too many for the cache are read once for more signals.
+    batch = 3 * min(max(problem.panels.size // 4096, 4), 32)
     return Workspace(
+        rough_signals=aligned_zeros((batch, problem.n_features), rough),
+        correlations=aligned_zeros((batch, problem.span), rough),
+        signal=aligned_zeros(problem.width, np.float64),
+        batch=batch,
         members=aligned_zeros(listed, np.int64),
         weights=aligned_zeros(listed, np.float64),
         signs=aligned_zeros(room, np.float64),
-        factor=aligned_zeros(room * room, np.float64),
-        overlaps=aligned_zeros(room, np.float64),
-        direction=aligned_zeros(room, np.float64),
-        exact_gradient=aligned_zeros(listed, np.float64),
-        candidates=aligned_zeros(CANDIDATES, np.int64),
-        candidate_scores=aligned_zeros(CANDIDATES, rough),
-        candidate_correlations=aligned_zeros(CANDIDATES, rough),
-        candidate_thresholds=aligned_zeros(CANDIDATES, rough),
-        candidate_gradient=aligned_zeros(CANDIDATES, rough),
-        candidate_gram=aligned_zeros(room * CANDIDATES, rough),
+        table=aligned_zeros((room, stride), rough),
+        direction=aligned_zeros(room, rough),
+        candidates=aligned_zeros(CANDIDATES, np.int32),
         gradient=aligned_zeros(problem.span, rough),
         residual=aligned_zeros(problem.width, np.float64),
+        exact_gradient=aligned_zeros(listed, np.float64),
+        places=np.arange(stride, dtype=rough),
+        scores=aligned_zeros(CANDIDATES, rough),
+        lanes=aligned_zeros(CANDIDATES, rough),
+        spare_row=aligned_zeros(stride, rough),
         capacity=capacity,
-        factor_stride=room,
+        table_stride=stride,
     )

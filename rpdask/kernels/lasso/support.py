@@ -4,10 +4,18 @@ This is the dual active-set step of Goldfarb and Idnani. An atom in the span of 
 pushes another out, so repeated and dependent atoms need no case of their own.
 """
 
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lasso import factor
-from rpdask.kernels.lasso.lanes import advance, filled, largest, load, maximum, store
-from rpdask.kernels.lasso.layout import CANDIDATES, SHORT, Problem, Workspace
+from rpdask.kernels.lasso.lanes import filled, first_reaching, like, load, maximum, store
+from rpdask.kernels.lasso.layout import SHORT, Problem, Workspace
+
+_ABOVE_ZERO = sys.float_info.min
 
 
 @helper
@@ -17,50 +25,60 @@ def leave(work: Workspace, n: int, place: int) -> None:
         work.members[i] = work.members[i + 1]
         work.weights[i] = work.weights[i + 1]
         work.signs[i] = work.signs[i + 1]
-        work.overlaps[i] = work.overlaps[i + 1]
-        row = advance(work.candidate_gram, i * CANDIDATES)
-        store(row, 0, load(row, CANDIDATES, CANDIDATES))
 
 
 @helper
-def _changes_a_sign(work: Workspace, n: int, step: float) -> bool:
-    overshoot = filled(work.weights, 0.0, SHORT)
+def _moved(work: Workspace, j: int, step: float) -> Any:
+    return load(work.weights, j, SHORT) + like(work.weights, load(work.direction, j, SHORT)) * step
+
+
+@helper
+def move(work: Workspace, n: int, step: float) -> None:
+    """Add step * direction to the weights."""
     for j in range(0, n, SHORT):
-        negated = load(work.direction, j, SHORT) * step - load(work.weights, j, SHORT)
-        overshoot = maximum(negated * load(work.signs, j, SHORT), overshoot)
-    return largest(overshoot) > 0
+        store(work.weights, j, _moved(work, j, step))
+
+
+@helper
+def _first_to_vanish(work: Workspace, n: int, step: float) -> tuple[int, float]:
+    """The member, or -1, whose weight a `move` would first take to zero, and the step to there."""
+    place, zero = -1, filled(work.weights, 0.0, SHORT)
+    overshoot = zero
+    for j in range(0, n, SHORT):
+        overshoot = maximum(zero - _moved(work, j, step) * load(work.signs, j, SHORT), overshoot)
+    if first_reaching(overshoot, _ABOVE_ZERO) < SHORT:
+        for i in range(n):
+            if (work.weights[i] + step * work.direction[i]) * work.signs[i] < 0:
+                place, step = i, -work.weights[i] / work.direction[i]
+    return place, step
 
 
 @helper
 def enter(
-    problem: Problem, work: Workspace, n: int, atom: int, sign: float, violation: float
-) -> int:
-    """Add an atom whose gradient passes its threshold by `violation`. Returns the new size."""
-    row = advance(problem.gram, atom * problem.stride)
-    for i in range(n):
-        work.overlaps[i] = row[work.members[i]]
-    weight = 0.0
+    problem: Problem, work: Workspace, n: int, lane: int, gradient: Any, violation: Any
+) -> tuple[int, Any]:
+    """Add a candidate. Returns the new size of the support and the candidates' new gradient."""
+    atom = work.candidates[lane]
+    store(work.lanes, 0, gradient)
+    excess = np.float64(math.copysign(violation, work.lanes[lane]))
+    sign, weight = math.copysign(1.0, excess), 0.0
     while True:
-        novelty = max(row[atom] - factor.solve(work, n), problem.epsilon)
-        step = violation / novelty
-        leaver = -1
-        if _changes_a_sign(work, n, sign * step):
-            for i in range(n):
-                rate = sign * work.direction[i] * work.signs[i]
-                if rate * step > abs(work.weights[i]):
-                    step, leaver = abs(work.weights[i]) / rate, i
-        for j in range(0, n, SHORT):
-            change = load(work.direction, j, SHORT) * (sign * step)
-            store(work.weights, j, load(work.weights, j, SHORT) - change)
-        weight += sign * step
+        outside = factor.split(work, n, lane, factor.overlaps(problem, work, atom))
+        store(work.lanes, 0, outside)
+        novelty = max(work.lanes[lane], problem.epsilon)
+        # As the newcomer takes on weight, the members give up its part inside their span.
+        leaver, retreat = _first_to_vanish(work, n, -excess / novelty)
+        move(work, n, retreat)
+        gradient = gradient + outside * retreat
+        weight -= retreat
         if leaver < 0:
             break
-        violation -= step * novelty
+        excess += retreat * novelty
         leave(work, n, leaver)
         n -= 1
-    factor.append(work, n, novelty)
+    factor.append(work, n, outside, novelty)
     work.members[n], work.weights[n], work.signs[n] = atom, weight, sign
-    return n + 1
+    return n + 1, gradient
 
 
 @helper
