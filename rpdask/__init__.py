@@ -12,6 +12,7 @@ _HOMES = {
     "decode": "kernels.lattices",
     "load": "estimators.loading",
     "open_array": "io",
+    "open_dataset": "io",
     "progress": "monitor.watch",
 }
 __all__ = list(_HOMES)
