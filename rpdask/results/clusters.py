@@ -1,20 +1,24 @@
 """A stored clustering: the model, and what the labelling pass found."""
 
 import time
-from dataclasses import asdict
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
+import numpy as np
 
 from rpdask.clustering.model import Model, Totals
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
+from rpdask.io.location import Location
+from rpdask.io.zarr_arrays import refuse_absent_rows
 from rpdask.results.examples import examples
 from rpdask.results.per_row import row_writes, write_coordinates
-from rpdask.results.records import apart_from, load_record, save_record, write_record
+from rpdask.results.records import apart_from, load_record, read_record, write_record
 from rpdask.results.staging import location_of, staged
-from rpdask.results.stores import seal, staged_group, write_array
+from rpdask.results.stores import open_result, seal, staged_group, write_array
 
 if TYPE_CHECKING:
     from rpdask.clustering.labelling import Assignment
@@ -24,13 +28,41 @@ _TABLES = (".csv", ".parquet")
 
 
 def save_model(
-    path: Any, model: Model, overwrite: bool = False, run: dict[str, Any] | None = None
+    path: Any,
+    model: Model,
+    overwrite: bool = False,
+    run: dict[str, Any] | None = None,
+    totals: Totals | None = None,
 ) -> None:
-    save_record(path, KIND, model, overwrite=overwrite, run=run)
+    with staged_group(path, overwrite=overwrite) as group:
+        facts = _write_totals(group, totals) if totals else {}
+        seal(group, KIND, {**write_record(group, model), **facts, "run": run or {}})
 
 
 def load_model(path: Any, storage_options: dict[str, Any] | None = None) -> Model:
     return load_record(path, KIND, Model, storage_options)
+
+
+def load_totals(path: Any, storage_options: dict[str, Any] | None = None) -> Totals | None:
+    """None for a model that was stored without labelling any rows."""
+    group = open_result(path, KIND, storage_options=storage_options)
+    return read_record(group, Totals) if "sizes" in group else None
+
+
+def load_labels(path: Any, storage_options: dict[str, Any] | None = None) -> da.Array | None:
+    """The stored labels, lazily; None for a model alone."""
+    labels: Any = open_result(path, KIND, storage_options=storage_options).get("labels")
+    if labels is None:
+        return None
+    refuse_absent_rows(labels, f"{location_of(path, storage_options)}/labels", None)
+    return da.from_array(labels, labels.chunks, name=False, meta=np.empty(0, labels.dtype))
+
+
+def _write_totals(group: Location, totals: Totals, taken: Collection[str] = ()) -> dict[str, Any]:
+    write_array(group / "sizes", totals.sizes, apart_from(taken, "cluster"))
+    write_array(group / "errors", totals.errors, apart_from(taken, "cluster"))
+    counts = {"invalid": int(totals.invalid), "outliers": int(totals.outliers)}
+    return {**counts, "inertia": totals.inertia}
 
 
 def check_clustering_output(path: Any, *, codes: bool = False, partition: bool = False) -> None:
@@ -101,26 +133,19 @@ def _write_group(
                 row_writes(group / "codes", codes, dataset, *apart_from(taken, "projection"))
             )
         shown = examples(assignment.labels, assignment.distances, len(model.centers))
-        totals, shown = (
-            box.item() for box in _label(dataset, assignment.totals, shown, *writes)[:2]
-        )
+        totals, shown, *_ = _label(dataset, assignment.totals, shown, *writes)
         seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}
-        write_array(group / "sizes", totals.sizes, apart_from(taken, "cluster"))
-        write_array(group / "errors", totals.errors, apart_from(taken, "cluster"))
-        write_record(group, shown, taken)
         facts = {
-            **write_record(group, model, taken),
+            **write_record(group, replace(model, columns=model.columns or dataset.columns), taken),
+            **write_record(group, shown.item(), taken),
+            **_write_totals(group, totals.item(), taken),
             "input": dataset.name,
-            "columns": dataset.columns,
             "rows": int(dataset.rows.shape[0]),
-            "invalid": int(totals.invalid),
-            "outliers": int(totals.outliers),
-            "inertia": totals.inertia,
             "run": {**run, "seconds": seconds},
         }
         write_coordinates(group, dataset)
         seal(group, KIND, facts)
-    return totals
+    return totals.item()
 
 
 def _label(dataset: Dataset, *lazy: da.Array) -> tuple[Any, ...]:
