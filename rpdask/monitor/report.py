@@ -74,7 +74,7 @@ def _map(
         labels = [f"principal axis {i}: {s:.0%} of the variance" for i, s in enumerate(shares, 1)]
     # Relative to the typical spread, so that clusters which are alike look alike.
     ratios = spreads / (np.median(spreads) or spreads.max() or 1)
-    return bubbles(places, sizes, np.clip(np.log2(np.maximum(ratios, 0.5)) / 2 + 0.5, 0, 1), labels)
+    return bubbles(places, sizes, np.interp(ratios, (2 / 3, 1, 3 / 2), (0, 0.5, 1)), labels)
 
 
 def _typical_rows(group: zarr.Group, examples: Examples) -> list[str]:

@@ -42,7 +42,7 @@ class Terminal:
                 self._say(f"{event['step']} -> {event['output']}: unchanged, so skipped")
             case "resumed":
                 self._close_phase()
-                self._say(f"{event['phase']:<9} done by an earlier run")
+                self._say(f"{_text(event['passes']):<9} done by an earlier run")
             case "retry":
                 self._say(f"trying a task again after {event['error']}")
             case "result":

@@ -36,6 +36,8 @@ def pace(phase: Phase) -> str:
         return rows + duration(phase.seconds)
     if not phase.rows:
         return "running"
+    if phase.done == phase.rows:
+        return f"{phase.rows:,} rows, finishing"
     rows = f"{phase.done:,} of {phase.rows:,} rows"
     if phase.seconds_left is None:
         return rows

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-from rpdask.clustering.fit import cached, fit
+from rpdask.clustering.fit import fit
 from rpdask.clustering.labelling import assign
+from rpdask.clustering.memory import cached
 from rpdask.clustering.settings import Settings
 from rpdask.graphs.events import listening
 from rpdask.graphs.run import compute

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import rpdask
+from rpdask.clustering.fit import fit
+from rpdask.clustering.settings import Settings
 from rpdask.graphs.events import emit
 from rpdask.graphs.run import compute
 from rpdask.monitor.state import Run
@@ -79,6 +81,14 @@ def test_a_result_is_printed_as_text_without_control_codes(capsys):
     with rpdask.progress():
         emit("result", invalid_rows=1234, error=0.123456, columns=["a\x1b[2J", "é"])
     assert capsys.readouterr().err == "invalid rows: 1,234\nerror: 0.1235\ncolumns: a\\x1b[2J, é\n"
+
+
+def test_a_pass_from_a_checkpoint_is_named(capsys):
+    rows, checkpoint = da.eye(4), {}
+    fit(rows, Settings(2), checkpoint=checkpoint)
+    with rpdask.progress():
+        fit(rows, Settings(2), checkpoint=checkpoint)
+    assert "sketch    done by an earlier run" in capsys.readouterr().err
 
 
 def test_json_is_one_valid_object_a_line(capsys):

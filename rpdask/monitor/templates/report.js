@@ -51,7 +51,8 @@ function choose(i) {
   const [x, y] = place(i);
   const others = clusters.neighbours[i];
   const lines = others.map(place).map(([a, b]) => `<line x1="${x}" y1="${y}" x2="${a}" y2="${b}"/>`);
-  const labels = [...others, i].map((j) => `<text transform="translate(${place(j)})" x="5" y="-5">${j}</text>`);
+  // On a crowded map the neighbours' numbers would cover one another.
+  const labels = [...(order.length > 300 ? [] : others), i].map((j) => `<text transform="translate(${place(j)})" x="5" y="-5">${j}</text>`);
   $("#chosen").innerHTML = [...lines, ...labels].join("");
   const near = others.map((j, rank) => `${j} at ${figure(clusters.gaps[i][rank])}`).join(", ");
   const typical = clusters.typical?.[i];
