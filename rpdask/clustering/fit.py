@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 
 from rpdask.clustering.frame import as_floats, float_type
-from rpdask.clustering.memory import cached as cached
 from rpdask.clustering.model import Model
 from rpdask.clustering.pilot import Plan, plan_graph
 from rpdask.clustering.refine import Found, refine

@@ -55,11 +55,11 @@ def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Pl
     if not usable.all():
         rows = rows[usable] if usable.any() else np.zeros((1, sizes.d), rows.dtype)
     # Repeats are dropped, so that a weight of two and a row given twice make the same plan.
-    order, firsts = distinct(DenseTile(rows, Frame.around(rows, cosine)).standard)
-    frame = Frame.around(rows[order[firsts]], cosine)
+    order, firsts = distinct(rows)
+    rows = rows[order[firsts]]
+    frame = Frame.around(rows, cosine)
     tile = DenseTile(rows, frame)
-    usual = np.quantile(tile.norms, 0.99)
-    points = tile.standard[order[firsts]]
+    points = tile.standard
 
     rng = np.random.default_rng([settings.seed, 0])
     sketched = sizes.width < sizes.d
@@ -71,7 +71,8 @@ def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Pl
     thresholds = np.zeros(2)
     if sizes.n > sizes.sample and usable.any():
         weight = np.median(weights[usable]) * usable.mean() * sizes.n / sizes.sample / _SLACK
-        thresholds[:] = weight, weight * np.minimum(tile.norms, usual).mean()
+        norms = np.repeat(tile.norms, np.diff(firsts, append=len(order)))
+        thresholds[:] = weight, weight * np.minimum(norms, np.quantile(norms, 0.99)).mean()
     return Plan(frame, directions if sketched else directions[:0], hasher, thresholds)
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rpdask.kernels.distances import pairwise
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.rows import hash_rows
 
 
 def draws(start: int, seed: int) -> np.random.Generator:
@@ -77,11 +78,9 @@ def _where(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
 
 
 def distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An order that depends on the values alone, and where each run of equal points starts."""
-    probes = np.random.default_rng(0).standard_normal((2, points.shape[1]), np.float32)
-    keys = pairwise(points, probes, False).T.copy().view(np.uint64)[:, 0]
-    # Scrambled, so that every stretch of the order is a fair sample.
-    keys *= np.uint64(0x9E3779B97F4A7C15)
+    """A scrambled order set by the values alone, and where each run of equal points starts."""
+    keys = np.empty(len(points), np.uint64)
+    hash_rows(frozen(points), keys)
     order = np.argsort(keys)
     suspects = np.flatnonzero(np.diff(keys[order]) == 0)
     is_first = np.ones(len(points), bool)

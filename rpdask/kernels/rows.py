@@ -6,6 +6,7 @@ from rpdask.kernels.jit import helper, kernel
 
 # Squares of standardised values must stay finite in float32, summed over any width.
 LIMIT = 1e15
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @helper
@@ -72,3 +73,15 @@ def measure(
             if distance < least:
                 least, labels[i] = distance, j
         out[i] = least
+
+
+@kernel
+def hash_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    """A 64-bit digest of each row's values, the same whether float32 or float64 holds them."""
+    for i in range(len(rows)):
+        digest = np.uint64(0)
+        for column in range(rows.shape[1]):
+            bits = np.float64(rows[i, column] + 0.0).view(np.uint64)
+            bits = (bits ^ bits >> np.uint64(32)) + np.uint64(column) * _GOLDEN
+            digest += bits * (bits >> np.uint64(29) | np.uint64(1))
+        out[i] = (digest ^ digest >> np.uint64(32)) * _GOLDEN
