@@ -2,14 +2,14 @@
 # row's label to a table.
 steps:
   - generate:
-      rows: 50000
-      columns: 32
-      k: 40
+      rows: 10000
+      columns: 16
+      k: 20
       skew: 1
       output: ../out/choose_k/data.zarr
   - cluster:
       input: ../out/choose_k/data.zarr
-      k: [20, 40, 80]
+      k: [10, 20, 40]
       output: ../out/choose_k/k{k}.zarr
   - cluster:
       input: ../out/choose_k/data.zarr

@@ -1,7 +1,6 @@
-# Learn a dictionary and code every row with it, on two worker processes.
+# Learn a dictionary and code every row with it, in a worker process with a memory limit.
 dask:
-  workers: 2
-  threads: 1
+  workers: 1
   memory_limit: 2GB
 steps:
   - generate:

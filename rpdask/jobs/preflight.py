@@ -37,6 +37,8 @@ def check_files(steps: Sequence[Step], batch: bool) -> list[bool]:
         for source in inputs:
             if not _is_among(source, written):
                 read += source.matches()
+        if isinstance(step, Reading) and step.weights:  # A column, or perhaps an earlier output.
+            inputs.append(step.locate(step.weights))
         waits = any(_is_among(source, pending) for source in inputs)
         due.append(waits or not (batch and is_current(step)))
         for output in outputs:

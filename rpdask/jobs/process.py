@@ -26,6 +26,9 @@ def run_process(run: Callable[[Sequence[str]], int]) -> None:
     gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
+    if status == INTERRUPTED:
+        # A thread may still be in compiled code, which a normal exit would unload under it.
+        os._exit(status)
     gc.freeze()
     sys.exit(status)
 

@@ -13,10 +13,11 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
+from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, Security, comm
 
 from rpdask.jobs import late_dashboard
+from rpdask.jobs.memory import PROCESS_BYTES
 from rpdask.jobs.placement import Placement
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
@@ -102,6 +103,9 @@ def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
         options["dashboard_address"] = f"{host or LOOPBACK['host']}:{port}"
     with _interrupts_held() if options["processes"] else nullcontext():
         cluster = stack.enter_context(LocalCluster(**options))
+    if not options["processes"]:
+        # After Ctrl-C, Dask would wait half a minute for a task whose result nobody wants.
+        stack.callback(cluster.sync, cluster.workers[0].close, executor_wait=False)
     if has_bokeh:
         late_dashboard.add_on_first_visit(cluster.scheduler)
     return cluster
@@ -121,9 +125,12 @@ def _worker_shape(placement: Placement) -> dict[str, Any]:
 
 def _memory_bytes(text: str) -> int:
     try:
-        return parse_bytes(text)
+        limit = parse_bytes(text)
     except ValueError as error:
         raise ValueError(f"memory_limit must be a size such as 2GB, not {text!r}") from error
+    if limit < PROCESS_BYTES:  # Such a worker would be killed and started again without end.
+        raise ValueError(f"memory_limit must be at least {format_bytes(PROCESS_BYTES)}, not {text}")
+    return limit
 
 
 @contextmanager

@@ -45,7 +45,8 @@ def blaming(place: str) -> Iterator[None]:
 
 def _adapter(field: Field) -> TypeAdapter:
     # What Python may give as any object, a file or a flag can only name.
-    return TypeAdapter(str | None if field.type is Any else field.type, config=_CONFIG)
+    hint: Any = str | None if field.type is Any else field.type
+    return TypeAdapter(hint, config=_CONFIG)
 
 
 def _converted(field: Field, value: Any) -> Any:

@@ -74,7 +74,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
-def test_a_stopped_run_harms_nothing_and_is_resumed(rpdask, attempt, refusal, blobs, how):
+def test_a_stopped_run_harms_nothing_and_is_resumed(rpdask, attempt, blobs, how):
     rpdask("cluster data.zarr -k 5 -o whole.zarr")
     rpdask("cluster data.zarr -k 2 -o out.zarr")
     earlier = contents("out.zarr")
@@ -84,7 +84,7 @@ def test_a_stopped_run_harms_nothing_and_is_resumed(rpdask, attempt, refusal, bl
         hosts = [s.laddr.ip for p in family for s in p.net_connections() if s.status == "LISTEN"]
         assert len(hosts) >= 4
         assert set(hosts) == {"127.0.0.1"}
-        assert "being written by another run" in refusal(CLUSTER)
+        assert attempt(CLUSTER).errors == ["rpdask: out.zarr is being written by another run"]
         said = stop(process, how)
     if how == signal.SIGINT:
         assert (process.returncode, said) == (130, "rpdask: interrupted\n")

@@ -75,6 +75,7 @@ def test_an_unreachable_scheduler_is_one_line(refusal, monkeypatch, silent):
     [
         ("--workers 0", "workers must be at least 1"),
         ("--memory-limit lots", "memory_limit must be a size"),
+        ("--memory-limit 2", "memory_limit must be at least"),
         ("--manager nowhere.Cluster", "manager nowhere.Cluster cannot be imported"),
         ("--manager distributed.LocalCluster --threads 2", "threads cannot be used with manager"),
         ("--tls-cert cert.pem", "tls_cert needs scheduler"),

@@ -37,10 +37,10 @@ def cluster(step: Cluster, job: Job) -> Facts:
 
 def predict(step: Predict, job: Job) -> Facts:
     model = load_model(step.locate(step.model))
-    chosen = {"on_invalid": step.on_invalid, "outliers": step.outliers}
+    chosen: Facts = {"on_invalid": step.on_invalid, "outliers": step.outliers}
     changes = {name: value for name, value in chosen.items() if value is not None}
     model = replace(model, settings=replace(model.settings, **changes))
-    dataset = open_input(step)
+    dataset = open_input(step, model.centers.nbytes)
     return described(dataset) | _label(step, job, job.output, model, dataset)
 
 

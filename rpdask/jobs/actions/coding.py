@@ -17,7 +17,7 @@ def learn(step: Learn, job: Job) -> Facts:
 
 def encode(step: Encode, job: Job) -> Facts:
     atoms = atoms_of(step.locate(step.dictionary))
-    dataset = open_input(step)
+    dataset = open_input(step, atoms.nbytes)
     tally = write_codes(job.output, dataset, atoms, step.penalty(), run=job.history)
     return {
         **described(dataset),

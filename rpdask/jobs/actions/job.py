@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from rpdask.clustering.model import Model
-from rpdask.graphs.run import active_client
 from rpdask.io import Dataset, open_dataset
 from rpdask.jobs.memory import require_memory
 from rpdask.jobs.steps import Reading
@@ -35,10 +34,9 @@ class Job:
         return {"seconds": self.run.seconds}
 
 
-def open_input(step: Reading) -> Dataset:
+def open_input(step: Reading, held: int = 0) -> Dataset:
     dataset = open_dataset(step.input, **step.read_options)
-    if client := active_client():
-        require_memory(step, dataset.rows, client)
+    require_memory(step, dataset.rows, held)
     return dataset
 
 
