@@ -163,3 +163,16 @@ def test_a_stream_is_continued(rpdask, flags, center):
     rpdask("stream monday.npy -k 1 -o monday.zarr")
     rpdask(f"stream tuesday.npy -k 1 --model monday.zarr -o tuesday.zarr {flags}")
     np.testing.assert_allclose(stored("tuesday.zarr", "centers"), center, atol=0.05)
+
+
+def test_columns_in_another_order_are_refused(rpdask, refusal):
+    rows = "".join(f"{i % 2 * 10 + i / 100},0\n" for i in range(40))
+    Path("xy.csv").write_text(f"x,y\n{rows}")
+    Path("yx.csv").write_text(f"y,x\n{rows}")
+    rpdask("stream xy.csv -k 2 -o model.zarr")
+    assert "set columns to x,y" in refusal("predict model.zarr yx.csv -o out.zarr")
+    assert "set columns to x,y" in refusal("stream yx.csv -k 2 --model model.zarr -o out.zarr")
+    assert rpdask("predict model.zarr yx.csv -o out.zarr --columns x,y")["largest"] == 40
+    for name in ("xy", "yx"):
+        rpdask(f"summarize {name}.csv -k 2 -o {name}.zarr")
+    assert "different columns" in refusal("merge xy.zarr yx.zarr -k 2 -o merged.zarr")

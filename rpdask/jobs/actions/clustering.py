@@ -8,12 +8,10 @@ from rpdask.clustering.fit import fit_many
 from rpdask.clustering.labelling import assign, bucket_codes
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
-from rpdask.graphs.run import compute
-from rpdask.io import Dataset, open_array
+from rpdask.io import Dataset
 from rpdask.io.location import Location
-from rpdask.jobs.actions.job import Facts, Job, described, found, open_input
+from rpdask.jobs.actions.job import Facts, Job, described, found, open_input, require_same_columns
 from rpdask.jobs.steps import Cluster, Labelling, Predict
-from rpdask.results import kind_of
 from rpdask.results.clusters import load_model, write_clustering
 from rpdask.results.staging import Output
 
@@ -41,6 +39,7 @@ def predict(step: Predict, job: Job) -> Facts:
     changes = {name: value for name, value in chosen.items() if value is not None}
     model = replace(model, settings=replace(model.settings, **changes))
     dataset = open_input(step, model.centers.nbytes)
+    require_same_columns(dataset, model)
     return described(dataset) | _label(step, job, job.output, model, dataset)
 
 
@@ -63,6 +62,6 @@ def _label(step: Labelling, job: Job, output: Output, model: Model, dataset: Dat
 
 
 def _centers_at(source: Location) -> np.ndarray:
-    if kind_of(source) == "clusters":
-        return load_model(source).centers
-    return compute("init", open_array(source))[0]
+    from rpdask.dictionaries import atoms_of  # It loads the lasso kernels.
+
+    return atoms_of(source, "init")

@@ -40,6 +40,14 @@ def open_input(step: Reading, held: int = 0) -> Dataset:
     return dataset
 
 
+def require_same_columns(dataset: Dataset, model: Model) -> None:
+    if dataset.columns and model.columns and dataset.columns != model.columns:
+        raise ValueError(
+            f"{dataset.name} has other columns than the model, or another order: "
+            f"set columns to {','.join(model.columns)}"
+        )
+
+
 def described(dataset: Dataset) -> Facts:
     rows, columns = dataset.rows.shape
     names = {"columns_used": dataset.columns} if dataset.columns else {}

@@ -6,7 +6,7 @@ from rpdask.clustering import summary
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
 from rpdask.clustering.stream import absorb, state_of
-from rpdask.jobs.actions.job import Facts, Job, described, found, open_input
+from rpdask.jobs.actions.job import Facts, Job, described, found, open_input, require_same_columns
 from rpdask.jobs.steps import Merge, Stream, Summarize
 from rpdask.results.clusters import load_model, save_model
 from rpdask.results.records import load_record, save_record
@@ -19,7 +19,7 @@ def summarize(step: Summarize, job: Job) -> Facts:
     groups = summary.summarize(
         cached(dataset.rows), step.settings(), min_rows=step.min_rows, weights=dataset.weights
     )
-    save_record(job.output, KIND, groups, run=job.history)
+    save_record(job.output, KIND, replace(groups, columns=dataset.columns), run=job.history)
     return {**described(dataset), "groups": len(groups.masses)}
 
 
@@ -32,9 +32,14 @@ def merge(step: Merge, job: Job) -> Facts:
 
 
 def stream(step: Stream, job: Job) -> Facts:
-    state = state_of(load_model(step.locate(step.model))) if step.model else None
+    earlier = load_model(step.locate(step.model)) if step.model else None
     dataset, settings = open_input(step), step.settings()
+    state, columns = None, dataset.columns
+    if earlier:
+        require_same_columns(dataset, earlier)
+        state, columns = state_of(earlier), earlier.columns or columns
     state = absorb(state, dataset.rows, settings, weights=dataset.weights, half_life=step.half_life)
+    state = replace(state, columns=columns)
     return described(dataset) | _saved(summary.merge([state], settings, stream=state), job)
 
 
