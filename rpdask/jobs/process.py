@@ -8,8 +8,10 @@ import sys
 import warnings
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NoReturn
+
+from rpdask.graphs.events import Event, listening
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -22,15 +24,26 @@ class Parser(ArgumentParser):
 def run_process(run: Callable[[Sequence[str]], int]) -> None:
     # Every task uses one BLAS thread, so the libraries need not start a pool as they load.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make a million objects and no garbage.
-    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = run(sys.argv[1:])
+    with _no_collection_until_work():
+        status = run(sys.argv[1:])
     if status == INTERRUPTED:
         # A thread may still be in compiled code, which a normal exit would unload under it.
         os._exit(status)
     gc.freeze()
     sys.exit(status)
+
+
+def _no_collection_until_work() -> AbstractContextManager[None]:
+    """Imports make a million objects and little garbage, so the collector need never visit them."""
+
+    def enable(event: Event) -> None:
+        if event["kind"] == "phase" and not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+
+    gc.disable()
+    return listening(enable)
 
 
 def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> int:

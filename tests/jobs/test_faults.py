@@ -9,13 +9,16 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import psutil
 import pytest
 import zarr
+from distributed import LocalCluster
 
-from rpdask.jobs.startup import connect
+from rpdask.graphs.events import listening
+from rpdask.jobs.startup import LOOPBACK, connect
 from rpdask.results.clusters import load_model
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
@@ -123,6 +126,21 @@ def test_the_default_cluster_listens_on_loopback_only():
     with connect():
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
     assert listening() <= before
+
+
+def test_a_scheduler_that_goes_away(blobs, attempt):
+    with LocalCluster(processes=False, n_workers=0, **LOOPBACK) as cluster:
+        # With no workers, the run announces that it waits.
+        closing = Thread(target=cluster.close)
+        with listening(lambda event: event["kind"] == "waiting" and closing.start()):
+            outcome = attempt(
+                "convert data.zarr -o out.zarr --scheduler", cluster.scheduler_address
+            )
+        closing.join()
+    (line,) = outcome.errors
+    assert outcome.status == 1
+    assert "scheduler" in line
+    assert os.listdir() == ["data.zarr"]
 
 
 def test_a_disk_that_takes_no_more(attempt):
