@@ -84,9 +84,11 @@ def check_installs(client: Client) -> None:
             versions["the scheduler"] = client.run_on_scheduler(*ask)
         except ImportError as error:
             versions["the scheduler"] = error
-    workers = set(client.nthreads())
-    if not workers:
+    while not (workers := set(client.nthreads())):
         emit("waiting")
+        client.submit(
+            int, pure=False
+        ).result()  # An adaptive cluster starts workers only for a task.
     if unchecked := sorted(workers - _checked.get(client, set())):
         answers = client.run(*ask, workers=unchecked, on_error="return")
         versions |= {f"worker {address}": answer for address, answer in answers.items()}

@@ -43,6 +43,7 @@ class Orders(NamedTuple):
 
 class GuardedTask(Task):
     __slots__ = ("orders",)
+    orders: Orders
 
     def __call__(self, values: Any = ()) -> Any:
         version, report = self.orders

@@ -44,8 +44,7 @@ class Axis:
             step = steps[steps >= least][0]
             values = np.arange(np.ceil(self.low / step), self.high / step + 1) * step + 0.0
         values = values[(values >= self.low) & (values <= self.high)]
-        three_digits_do = all(float(f"{value:.3g}") == float(f"{value:.6g}") for value in values)
-        labels = [wording.short(value) if three_digits_do else f"{value:.6g}" for value in values]
+        labels = [wording.short(value, digits=6) for value in values]
         return list(zip(self(values).tolist(), labels, strict=True))
 
 
@@ -56,8 +55,9 @@ def _axes(
     size: tuple[int, int] = (480, 220),
     log_x: bool = False,
 ) -> dict[str, Any]:
-    x = Axis(labels[0], *across, start=62, end=size[0] - 14, log=log_x)
     y = Axis(labels[1], *up, start=size[1] - 38, end=10)
+    margin = 28 + 8 * max(len(text) for _, text in y.ticks())
+    x = Axis(labels[0], *across, start=margin, end=size[0] - 14, log=log_x)
     return {"x": x, "y": y, "width": size[0], "height": size[1]}
 
 

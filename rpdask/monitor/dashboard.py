@@ -30,6 +30,7 @@ def publishing(client: Client) -> Iterator[None]:
     """Send events to the scheduler in order, without making the run wait for it."""
     check_installs(client)
     client.register_plugin(Board())
+    loop = client.loop.asyncio_loop  # type: ignore[union-attr]
     in_turn = asyncio.Lock()
     last: list[Future[None]] = []
 
@@ -40,7 +41,7 @@ def publishing(client: Client) -> Iterator[None]:
 
     def publish(event: Event) -> None:
         if client.status == "running":
-            last[:] = [asyncio.run_coroutine_threadsafe(send(event), client.loop.asyncio_loop)]
+            last[:] = [asyncio.run_coroutine_threadsafe(send(event), loop)]
 
     try:
         with listening(publish):

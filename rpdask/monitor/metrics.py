@@ -1,6 +1,6 @@
 """Prometheus metrics, which the scheduler serves at /metrics beside Dask's own."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import ClassVar
 from weakref import WeakKeyDictionary
@@ -23,7 +23,7 @@ class Metrics(Collector):
         self._run = Run(status="finished")
         self._counted: WeakKeyDictionary[Phase, tuple[int, float]] = WeakKeyDictionary()
         self._rows: Counter[str] = Counter()
-        self._seconds: dict[str, float] = Counter()
+        self._seconds: dict[str, float] = defaultdict(float)
         self._runs = Counter(finished=0, failed=0)
         self._retries = 0
         if Metrics._served:

@@ -17,12 +17,12 @@ def figure(value: float) -> str:
     return f"{value:.4g}"
 
 
-def short(value: float) -> str:
+def short(value: float, digits: int = 3) -> str:
     """Such as 12.3M."""
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if 0.9995 <= abs(value) / size < 999.5:
-            return f"{value / size:.3g}{suffix}"
-    return f"{value:.3g}"
+            return f"{value / size:.{digits}g}{suffix}"
+    return f"{value:.{digits}g}"
 
 
 def duration(seconds: float) -> str:

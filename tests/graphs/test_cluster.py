@@ -1,9 +1,12 @@
 import dask
 import pytest
+from distributed import Client, LocalCluster
 
 import rpdask
+from rpdask.graphs.events import listening
 from rpdask.graphs.run import compute
 from rpdask.graphs.tasks import flat_graph, guarded
+from tests.conftest import LOOPBACK
 
 HIDE = "import sys; sys.hidden = sys.modules.get('rpdask'); sys.modules['rpdask'] = None"
 SHOW = "import sys; del sys.modules['rpdask']; sys.hidden and sys.modules.update(rpdask=sys.hidden)"
@@ -51,3 +54,12 @@ def test_workers_are_asked_once(client, monkeypatch):
     for _ in range(3):
         compute("p", dask.delayed(abs)(-1))
     assert len(asked) == 1
+
+
+def test_a_cluster_with_no_worker_yet_is_waited_for():
+    events = []
+    with LocalCluster(n_workers=0, processes=False, **LOOPBACK) as cluster, Client(cluster):
+        cluster.adapt(maximum=1, interval="50ms", wait_count=1000)
+        with listening(events.append):
+            assert compute("p", dask.delayed(abs)(-1)) == (1,)
+    assert events[1]["kind"] == "waiting"

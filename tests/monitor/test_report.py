@@ -67,6 +67,7 @@ def test_rows_of_an_image_are_named_by_position(show, tmp_path):
     assert cells(show(), "#worst tbody tr")[0] == "(2, 3)"
 
 
+@pytest.mark.slow
 def test_ten_thousand_clusters_fit_a_short_page_that_can_be_searched(show, tmp_path):
     save_model(tmp_path / "out.zarr", model_of(np.random.default_rng(0).normal(size=(10_000, 3))))
     page = show()

@@ -122,6 +122,7 @@ def test_impossible_options_are_refused(options):
         pass
 
 
+@pytest.mark.slow
 def test_a_notebook_gets_one_output_that_is_redrawn():
     pytest.importorskip("ipykernel")
     from jupyter_client.manager import run_kernel
