@@ -18,9 +18,8 @@ from rpdask.graphs.run import compute, persist
 from rpdask.io import open_dataset
 from rpdask.io.formats import is_path
 
-# The first updates move the atoms far, so a rough clustering of a few rows starts them as well.
+# The first updates move the atoms far, so the centres of a few rows start them as well as any.
 _START_ROWS_PER_ATOM = 16
-_START_ROUNDS = 2
 
 
 def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
@@ -68,6 +67,4 @@ def _centres(sample: da.Array, settings: LearningSettings, local: bool) -> np.nd
     k = min(settings.n_components, rows.shape[0])
     # Fewer distinct rows than atoms is no fault here: random atoms make up the number.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return fit(
-            rows, Settings(k, max_iter=_START_ROUNDS, seed=settings.seed), local=local
-        ).centers
+        return fit(rows, Settings(k, seed=settings.seed), local=local).centers

@@ -1,6 +1,6 @@
 """Passes that code rows, and that rebuild rows from codes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
@@ -41,12 +41,16 @@ def _solve_then(
         return function(start, lasso.solve(block, start), *args)
 
 
+def held_blocks(rows: da.Array) -> Iterator[tuple[Any, int]]:
+    """The blocks of rows that are in memory, not copied, each with its first row."""
+    (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist(), local=True)
+    return zip(blocks, accumulate(rows.chunks[0], initial=0), strict=False)
+
+
 def encode_in_memory(rows: da.Array, lasso: Lasso) -> Any:
     """The codes as one CSR matrix. Plain threads share the tiles: a task costs half of one."""
-    (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist(), local=True)
-    starts = accumulate(rows.chunks[0][:-1], initial=0)
     with one_blas_thread, ThreadPoolExecutor(host_threads(local=True)) as pool:
-        codes = Codes.stack([*map(partial(lasso.solve, pool=pool), blocks, starts)])
+        codes = Codes.stack([lasso.solve(*block, pool) for block in held_blocks(rows)])
     Tally.of(codes, lasso.penalty.tol).report()
     return codes.matrix(lasso.n_atoms)
 

@@ -5,18 +5,29 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.coding import encoding
 from rpdask.coding.lasso import Lasso
 from rpdask.coding.settings import Penalty
 from rpdask.coding.signals import dense_signal
 from rpdask.dictionaries import atoms_of
+from rpdask.estimators.features import FeatureAware
 from rpdask.graphs.run import compute
-from rpdask.io import Dataset, open_dataset
+from rpdask.io import open_dataset
 
 
-class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+def unwrapped(source: Any, name: str) -> Any:
+    """The centres or atoms of an estimator. Anything else stays as it is."""
+    if not hasattr(source, "fit"):
+        return source
+    atoms = getattr(source, "cluster_centers_", getattr(source, "components_", None))
+    if atoms is None:
+        raise ValueError(f"{name} is a {type(source).__name__} that is not fitted")
+    return atoms
+
+
+class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureAware):
     alpha: float
     l2: float
     positive: bool
@@ -29,7 +40,7 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The code of every row: a CSR matrix, or a lazy Dask array of CSR blocks.
 
         X is anything that `rpdask.open_array` takes. The result is lazy unless X is in memory.
-        Rows that miss `tol` raise a ConvergenceWarning.
+        Rows that miss `tol` give a ConvergenceWarning.
         """
         lasso, dataset = self._lasso(), open_dataset(X)
         self._require_features(dataset, lasso.n_features)
@@ -63,22 +74,6 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             lasso = Lasso(atoms_of(atoms), penalty)
             self._kept = asked, lasso
         return lasso
-
-    def _remember_features(self, dataset: Dataset) -> None:
-        self.n_features_in_ = dataset.rows.shape[1]
-        vars(self).pop("feature_names_in_", None)
-        if dataset.columns is not None:
-            self.feature_names_in_ = np.array(dataset.columns, object)
-
-    def _require_features(self, dataset: Dataset, expected: int) -> None:
-        if dataset.rows.shape[1] != expected:
-            raise ValueError(
-                f"{dataset.name} has {dataset.rows.shape[1]} features, but "
-                f"{type(self).__name__} is expecting {expected} features as input"
-            )
-        names = list(getattr(self, "feature_names_in_", []))
-        if names and dataset.columns and dataset.columns != names:
-            raise ValueError(f"{dataset.name} has other columns than fit saw, or another order")
 
     @property
     def _n_features_out(self) -> int:

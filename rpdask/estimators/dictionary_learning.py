@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from rpdask.coding.dictionary import Dictionary
 from rpdask.coding.settings import LearningSettings, Penalty
 from rpdask.dictionaries import learn_dictionary
-from rpdask.estimators.coder import Coder
+from rpdask.estimators.coder import Coder, unwrapped
 from rpdask.io import open_dataset
 
 
@@ -23,7 +23,7 @@ class DictionaryLearning(Coder):
         The number of atoms; by default, the number of features.
     alpha, l2, positive, tol
         As in SparseCoder. `tol` bears on `transform` and `encode` only.
-    init : array or path
+    init : array, path or fitted estimator
         The atoms to start from; by default, RPHash centres.
     max_iter : int
         Updates of the atoms. The batch behind an update doubles every ten, up to all the rows.
@@ -66,11 +66,9 @@ class DictionaryLearning(Coder):
         settings = LearningSettings(
             n_components, self.alpha, self.l2, self.positive, self.max_iter, seed
         )
-        self._adopt(
-            learn_dictionary(dataset.rows, settings, init=self.init, local=dataset.in_memory)
-        )
-        self._remember_features(dataset)
-        return self
+        init = unwrapped(self.init, "init")
+        dictionary = learn_dictionary(dataset.rows, settings, init=init, local=dataset.in_memory)
+        return self._hold(dictionary, dataset.columns)
 
     def save(self, path: Any, overwrite: bool = False) -> None:
         """Store the dictionary as a Zarr group, for `rpdask.load` and `rpdask encode`."""
@@ -85,15 +83,13 @@ class DictionaryLearning(Coder):
 
         dictionary = load_dictionary(path, storage_options)
         settings = asdict(dictionary.settings)
-        model = cls(random_state=settings.pop("seed"), **settings)
-        model._adopt(dictionary)
-        return model
+        return cls(random_state=settings.pop("seed"), **settings)._hold(dictionary, None)
 
-    def _adopt(self, dictionary: Dictionary) -> None:
-        self._dictionary = dictionary
+    def _hold(self, dictionary: Dictionary, columns: list[str] | None) -> "DictionaryLearning":
+        self._dictionary, self.n_iter_ = dictionary, len(dictionary.objectives)
         self.components_, self.objectives_ = dictionary.atoms, dictionary.objectives
-        self.n_features_in_, self.n_iter_ = dictionary.atoms.shape[1], len(dictionary.objectives)
-        self._lasso()
+        self._set_features(self._lasso().n_features, columns)
+        return self
 
     def _atoms(self) -> np.ndarray:
         check_is_fitted(self)

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.coding.encoding import held_blocks
 from rpdask.coding.settings import Penalty
+from rpdask.coding.signals import require_finite
 from rpdask.dictionaries import atoms_of
-from rpdask.estimators.coder import Coder
+from rpdask.estimators.coder import Coder, unwrapped
 from rpdask.io import open_dataset
 
 
@@ -44,27 +46,24 @@ class SparseCoder(Coder):
     def fit(self, X: Any = None, y: Any = None) -> "SparseCoder":
         """Read the dictionary and check the arguments. Nothing is learnt, so this is optional."""
         self._read: tuple[Any, np.ndarray] | None = None
-        vars(self).pop("feature_names_in_", None)
-        self.n_features_in_ = self._lasso().n_features
+        self._set_features(self._lasso().n_features, None)
         if X is not None:
             dataset = open_dataset(X)
             self._require_features(dataset, self.n_features_in_)
-            self._remember_features(dataset)
+            self._set_features(self.n_features_in_, dataset.columns)
+            for block in held_blocks(dataset.rows) if dataset.in_memory else ():
+                require_finite(*block)
         return self
 
     @property
     def components_(self) -> np.ndarray:
-        return self._atoms()
+        return self._lasso().atoms
 
-    def _atoms(self) -> np.ndarray:
-        source = self.dictionary
-        if hasattr(source, "fit"):
-            fitted = getattr(source, "cluster_centers_", getattr(source, "components_", None))
-            if fitted is None:
-                raise ValueError(f"dictionary is a {type(source).__name__} that is not fitted")
-            source = fitted
-        if isinstance(source, np.ndarray):
+    def _atoms(self) -> Any:
+        source = unwrapped(self.dictionary, "dictionary")
+        if isinstance(source, np.ndarray | list):
             return source
+        # Anything else is costly to read, so only fit reads it again.
         read = getattr(self, "_read", None)
         if read is None or read[0] is not source:
             read = self._read = source, atoms_of(source)

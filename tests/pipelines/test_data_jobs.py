@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from PIL import Image
+from sklearn.datasets import load_sample_images
 
 TRUTH = np.arange(1200) % 4
 RNG = np.random.default_rng(0)
@@ -60,3 +62,12 @@ def test_centres_to_a_faiss_index(run):
     assert recall["rpdask", "16"] == 1 and recall["rpdask", "1"] >= recall["faiss", "1"] - 0.05
     index = faiss.read_index("vectors.index")
     assert index.ntotal == 1200 and index.search(ROWS[7:8], 1)[1].item() == 7
+
+
+def test_a_photograph_is_denoised(run):
+    for name, photograph in zip(("a.png", "b.png"), load_sample_images().images, strict=True):
+        Image.fromarray(photograph[150:200, 250:310]).save(name)
+    printed = run("denoise_photograph.py both.png --learn-from a.png --photograph b.png --atoms 30")
+    noisy, denoised = (float(line.split()[1]) for line in printed.splitlines())
+    assert denoised > noisy + 3
+    assert np.asarray(Image.open("both.png")).std() > 30

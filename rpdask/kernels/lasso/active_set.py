@@ -91,4 +91,5 @@ def solve_rows(
             indices[place] = work.members[i]
             values[place] = work.weights[i] * problem.scales[work.members[i]]
         starts[row + 1] = starts[row] + n
-        support.clear(work, n)
+        # A failure may have left NaN anywhere.
+        support.clear(work, n if gaps[row] <= tol else work.capacity)

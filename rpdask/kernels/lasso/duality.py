@@ -8,7 +8,9 @@ from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.lasso.layout import Problem
 
 # Rounding in a float64 gradient, for each unit of the terms that it sums.
-ROUNDING = 4 * np.finfo(np.float64).eps
+_ROUNDING = 4 * np.finfo(np.float64).eps
+# Terms beyond this many times the signal earn no more allowance, which would pass any code.
+_MOST_CANCELLED = 100
 
 
 @helper
@@ -35,7 +37,7 @@ def judge(
             size += abs(weights[i])
             penalty += abs(weights[i]) * problem.thresholds[atoms[i]]
             alignment += weights[i] * gradient[i]
-    rounding = ROUNDING * (norm + size) - doubt
+    rounding = _ROUNDING * min(norm + size, _MOST_CANCELLED * norm) - doubt
     allowed = pulled = 1.0
     for i in range(count):
         pull = max(gradient[i], problem.mirror * gradient[i]) - rounding

@@ -97,4 +97,9 @@ def refine(
             work.gradient[members[i]] = exact[i] - change
         exact[i] -= change
     support.move(work, n, 1.0)
-    return judge(problem, members, work.weights, exact, listed, energy, norm, rounding * step)
+    doubt = rounding * step
+    objective, gap = judge(
+        problem, members, work.weights, exact, listed, max(energy, 0.0), norm, doubt
+    )
+    # Where the step was long after all, the energy is in doubt as well.
+    return objective, gap + doubt * step / objective if step != 0 else gap

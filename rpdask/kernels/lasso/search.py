@@ -74,11 +74,12 @@ def run_round(problem: Problem, work: Workspace, n: int, worst: float, noise: fl
     store(work.scores, 0, gather(problem.rough_thresholds, work.candidates, CANDIDATES))
     factor.project_candidates(problem, work, n)
     enough = max(noise, _STALE * worst)
-    for _ in range(2 * CANDIDATES):
+    while n < work.capacity:
         violations = _violations(problem, gradient, load(work.scores, 0, CANDIDATES))
         violation = largest(maximum(violations, 0.0))
-        if violation <= enough or n == work.capacity:
+        if not violation > enough:
             break
         lane = first_reaching(violations, violation)
+        work.scores[lane] = np.inf  # Or rounding could let it into the support twice.
         n, gradient = support.enter(problem, work, n, lane, gradient, violation)
     return n
