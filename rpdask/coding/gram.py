@@ -47,7 +47,8 @@ class GramSolver:
         """`active_set` for one signal and its dense code, where every NumPy call counts."""
         values, indices, starts, _, gaps = self._run(signal[None])
         if proved := gaps[0] <= self._tol:
-            code.put(indices[: starts[1]], values)
+            used = starts[1]
+            code.put(indices[:used], values[:used])
         return proved
 
     def _run(self, signals: np.ndarray) -> tuple[np.ndarray, ...]:
