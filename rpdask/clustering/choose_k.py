@@ -11,12 +11,14 @@ from rpdask.clustering.search import Search
 
 _LADDER = (8, 32, 128, 512, 2048)
 _POINTS_PER_GROUP = 4
+_RUNG_ROUNDS, _TRIAL_ROUNDS = 60, 4
 # At a true k, the next merge costs this many times the one before,
 _JUMP = 1.5
-# and the density midway between the pair is below this share of that at their centres.
-_VALLEY = 0.6
-# Data that keeps this share of a Gaussian's error under k-means is one cluster.
-_GAUSSIAN = 0.93
+# and the density midway between neighbours is below this share of that at their centres.
+_VALLEY = 0.7
+_PAIRS = 32
+# Data that keeps this share of a Gaussian's error under k-means is one cluster, give or take chance.
+_GAUSSIAN = 0.97
 
 
 class Choice(NamedTuple):
@@ -31,19 +33,19 @@ def choose_k(points: Groups, seeds: np.ndarray, search: Search) -> Choice:
     top = max(len(points) // _POINTS_PER_GROUP, min(len(points), _LADDER[0]))
     curve, best, rungs = np.empty(0), None, []
     for size in np.unique(np.minimum(_LADDER, top)).tolist():
-        rung = search.anew().from_seeds(points, seeds[: 2 * size], size)
+        rung = search.anew(_RUNG_ROUNDS).from_seeds(points, seeds[: 2 * size], size)
         rungs.append(rung)
         merges = ward(rung.groups, 1, search.threads)
         errors = (rung.error + np.cumsum([0, *merges.added_errors]))[::-1] / rung.masses.sum()
         curve = np.concatenate([curve, errors[len(curve) :]])
         for k in _jumps(merges.worths, len(best) if best else 1):
-            trial = search.anew().settle(rung, k)
-            if _has_valley(trial):
+            trial = search.anew(_TRIAL_ROUNDS).settle(rung, k)
+            if _has_valleys(trial):
                 best = trial
                 break
     curve = np.minimum.accumulate(curve) + search.unexplained
     if best:
-        return Choice(search.polish(best), True, curve)
+        return Choice(search.settle(best, len(best)), True, curve)
     one_blob = _like_a_gaussian(rungs[min(1, len(rungs) - 1)], search.anew())
     k = 1 if one_blob else _bend(curve)
     return Choice(search.settle(next(r for r in rungs if len(r) >= k), k), one_blob, curve)
@@ -57,9 +59,22 @@ def _jumps(worths: np.ndarray, above: int) -> list[int]:
     return [k for k in (count - 1 - jumps).tolist() if above < k <= 0.85 * count]
 
 
-def _has_valley(partition: Partition) -> bool:
-    """Whether the data thins out between the two clusters that are cheapest to merge."""
-    ((a, b),) = ward(partition.groups, len(partition) - 1, partition.threads).pairs
+def _has_valleys(partition: Partition) -> bool:
+    """Whether the data thins out between the clusters that are cheapest to merge.
+
+    One pair's counts are noisy, so several are pooled, and the cheapest need only show no hill.
+    """
+    pairs = ward(partition.groups, len(partition) * 2 // 3, partition.threads).pairs[:_PAIRS]
+    # Only a cluster's first merge joins it to another cluster of the partition.
+    fresh = [pair for i, pair in enumerate(pairs) if not np.isin(pair, pairs[:i]).any()]
+    densities = np.array([_densities(partition, a, b) for a, b in fresh])
+    middle, peak = densities.sum(axis=0)
+    is_deep = middle < _VALLEY * peak and peak - middle > 2 * np.sqrt(peak + middle)
+    return bool(is_deep and densities[0, 0] < densities[0, 1])
+
+
+def _densities(partition: Partition, a: int, b: int) -> tuple[float, float]:
+    """The points midway between two centres, and those around the centre that has fewer."""
     members = np.flatnonzero((partition.labels == a) | (partition.labels == b))
     axis = partition.means[b] - partition.means[a]
     offsets = partition.rows[members] - partition.means[a]
@@ -67,14 +82,10 @@ def _has_valley(partition: Partition) -> bool:
     across = squared_lengths(offsets - along[:, None] * axis)
     # Only a tube around the axis counts: a cell narrows towards its border even in even data.
     radius = max(np.median(across[partition.labels[members] == end]) for end in (a, b))
-    weights = partition.weights[members] * (across <= radius) / partition.weights[members].mean()
+    in_tube = across <= radius + 1e-9 * (axis @ axis)
+    weights = partition.weights[members] * in_tube / partition.weights[members].mean()
     start, middle, end = (weights[np.abs(along - at) < 1 / 6].sum() for at in (0, 0.5, 1))
-    peak = min(start, end)
-    import os
-
-    if os.environ.get("V"):
-        print("  valley", len(partition), start, middle, end)
-    return bool(middle < _VALLEY * peak and peak - middle > 2 * np.sqrt(peak + middle))
+    return middle, min(start, end)
 
 
 def _like_a_gaussian(partition: Partition, search: Search) -> bool:
@@ -88,11 +99,7 @@ def _like_a_gaussian(partition: Partition, search: Search) -> bool:
         search.anew().from_seeds(Groups.of_rows(data, weights), data[:k], k).error
         for data in (rows, twin)
     ]
-    import os
-
-    if os.environ.get("V"):
-        print("  gauss", errors[0] / errors[1])
-    return errors[0] >= _GAUSSIAN * errors[1]
+    return errors[0] >= (_GAUSSIAN - 2.5 / np.sqrt(len(rows))) * errors[1]
 
 
 def _bend(curve: np.ndarray) -> int:

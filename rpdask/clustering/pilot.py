@@ -12,7 +12,7 @@ from rpdask.clustering.sample import distinct
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.clustering.tiles import DenseTile
-from rpdask.graphs.blocks import map_rows, tree_reduce
+from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 
 # The pilot's guess at the sample's thresholds errs low by this factor; merging then trims.
 _SLACK = 1.1
@@ -30,16 +30,15 @@ class Plan:
 def plan_graph(
     rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes
 ) -> da.Array:
-    runs = sizes.pilot_rows
+    wanted = sizes.pilot_rows
     ends = np.cumsum(rows.chunks[0])
-    blocks = np.unique(np.searchsorted(ends, np.concatenate(runs), side="right"))
-    parts = map_rows("rpdask-pilot", _take, rows, weights, runs)
+    blocks = np.unique(np.searchsorted(ends, wanted, side="right"))
+    parts = map_rows("rpdask-pilot", _take, rows, weights, shared(wanted, "rpdask-rows"))
     return tree_reduce("rpdask-plan", parts, _stack, _plan, settings, sizes, only=blocks)
 
 
-def _take(start: int, block: Any, weights: Any, runs: tuple[range, ...]) -> tuple[np.ndarray, ...]:
-    wanted = np.concatenate([np.arange(run.start, run.stop, run.step) for run in runs]) - start
-    wanted = wanted[(wanted >= 0) & (wanted < block.shape[0])]
+def _take(start: int, block: Any, weights: Any, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+    wanted = wanted[(wanted >= start) & (wanted < start + block.shape[0])] - start
     rows = block[wanted] if isinstance(block, np.ndarray) else block[wanted].toarray()
     return rows, np.ones(len(wanted)) if weights is None else weights[wanted]
 

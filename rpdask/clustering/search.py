@@ -1,7 +1,8 @@
 """Local search for k clusters among weighted points that fit in memory.
 
 Rounds move single points. Swaps add clusters where they help most and then merge as many away,
-as in Fritzke's breathing k-means (2020), which escapes the minima that rounds cannot.
+as in Fritzke's breathing k-means (2020), which escapes minima that rounds cannot. Where rounds
+are cheap, centres are also thrown elsewhere at random, as in Fränti's random swap (2018).
 """
 
 from copy import copy
@@ -13,14 +14,17 @@ from rpdask.clustering.offers import Offers
 from rpdask.clustering.partition import Partition
 from rpdask.clustering.threads import Threads
 
-# The first stage sees this many points for each cluster.
+# The first stage sees this many points for each cluster, and at least this many in all.
 _FEW_PER_CLUSTER, _FEW = 32, 4096
-# An offer worth less than this share of a merge's cost is not tried.
-_HOPELESS = 0.2
-_MOST_SWAPS = 20
-# Multiply-adds of a full round. Failed swaps may use up about this much.
-_PATIENT_WORK = 2e8
+# The share of points, those that fit worst, that look at every cluster when clusters change.
 _FAR = 0.1
+# An offer worth less than the first share of a merge is not tried; one past the second is kept.
+_HOPELESS, _CLEAR = 0.15, 1.5
+# A swap that saves less than this share of the error has failed.
+_LEAST_SAVED = 3e-4
+# Failures are put up with until their rounds would add up to this many multiply-adds.
+_PATIENCE = 4e7
+_MOST_FAILURES, _MOST_SWAPS = 12, 24
 
 
 class Search:
@@ -35,19 +39,12 @@ class Search:
         # The error for a unit of weight as the last stage's k clusters improve.
         self.errors: list[float] = []
 
-    def anew(self) -> "Search":
-        """The same search with no rounds spent."""
+    def anew(self, max_rounds: int | None = None) -> "Search":
+        """The same search with no rounds spent, and perhaps fewer to spend."""
         fresh = copy(self)
         fresh.rounds, fresh.errors = 0, []
+        fresh.max_rounds = min(self.max_rounds, max_rounds or self.max_rounds)
         return fresh
-
-    def roughly(self, points: Groups, count: int) -> Partition:
-        """About `count` tight groups, for when they need not be the best ones."""
-        seeds = self.rng.choice(len(points), count - count // 4, replace=False)
-        offers = Offers(Partition.around(points.means[seeds], points, self.threads), self.rng)
-        partition = offers.taken(offers.best(count - len(offers.partition)))
-        self._converge(partition, 0, 1, far=1)
-        return partition
 
     def from_seeds(self, points: Groups, seeds: np.ndarray, k: int) -> Partition:
         """Any stretch of `points` must be a fair sample of them."""
@@ -56,7 +53,7 @@ class Search:
         partition = Partition.around(seeds, points[:few] if staged else points, self.threads)
         self._converge(partition, 0, 1, far=1)
         if staged:
-            partition = self._swap(self._resize(partition, k), patience=1)
+            partition = self._swap(self._resize(partition, k))
             if len(partition) == k and self._spent:
                 return partition
             partition = Partition.around(partition.means, points, self.threads)
@@ -64,14 +61,27 @@ class Search:
 
     def settle(self, partition: Partition, k: int) -> Partition:
         """The best k clusters that swaps and rounds reach from `partition`."""
-        partition = self._resize(partition, k)
-        patience = int(np.clip(_PATIENT_WORK / (partition.rows.size * k), 1, 4))
-        return self.polish(self._swap(partition, patience))
+        return self.polish(self._swap(self._resize(partition, k)))
 
     def polish(self, partition: Partition) -> Partition:
         """Rounds alone, so that every cluster keeps its number."""
         self._converge(partition, 5e-5, self.max_rounds, _FAR, record=True)
         return partition
+
+    def roughly(self, points: Groups, count: int) -> Partition:
+        """At most `count` tight groups, for when they need not be the best ones."""
+        seeds = points.means[self.rng.choice(len(points), count * 3 // 4, replace=False)]
+        partition = Partition.around(seeds, points, self.threads)
+        for _ in range(_MOST_SWAPS):
+            # An offer worth more than a whole group's error parts clusters that must not mix.
+            offers = Offers(partition, self.rng)
+            chosen = np.flatnonzero(offers.gains > partition.error / len(partition))
+            if not len(chosen):
+                break
+            partition = offers.taken(chosen)
+            partition.improve()
+        partition.improve(far=1)
+        return partition.shrunk(count)
 
     @property
     def _spent(self) -> bool:
@@ -84,17 +94,18 @@ class Search:
     def _record(self, partition: Partition) -> None:
         self.errors.append(partition.error / partition.masses.sum() + self.unexplained)
 
-    def _converge(self, partition: Partition, tolerance: float, most: int, far: float = 0, record: bool = False) -> None:
+    def _converge(
+        self, partition: Partition, enough: float, most: int, far: float = 0, record: bool = False
+    ) -> None:
+        """Up to `most` rounds, until one saves no more than the share `enough` of the error."""
         # Looking at every cluster costs in proportion to their number.
         far = far if far == 1 else far * min(1, 1024 / len(partition))
-        for _ in range(most):
-            if self._spent:
-                return
+        for _ in range(min(most, self.max_rounds - self.rounds)):
             saved, far = partition.improve(far), 0
             self.rounds += 1
             if record:
                 self._record(partition)
-            if self._share(saved, partition) <= tolerance:
+            if self._share(saved, partition) <= enough:
                 return
 
     def _resize(self, partition: Partition, k: int) -> Partition:
@@ -106,8 +117,8 @@ class Search:
             # Weak offers wait for the next step, when the strong ones may be split again.
             gains = offers.gains[chosen]
             grown = offers.taken(chosen[gains >= gains[len(gains) // 4] / 4])
-            if len(grown) <= len(partition):
-                grown = offers.taken(chosen[chosen < len(partition)][:1])
+            if len(grown) <= len(partition):  # Misfits can empty a cluster; a split cannot.
+                grown = offers.taken(offers.gains[: len(partition)].argmax(keepdims=True))
             if len(grown) <= len(partition):
                 return partition
             partition = grown
@@ -118,30 +129,40 @@ class Search:
         self._converge(partition, 1e-3, 3, record=True)
         return partition
 
-    def _swap(self, partition: Partition, patience: int) -> Partition:
-        k = len(partition)
-        breath, failures = max(k // 10, 3), 0
+    def _swap(self, partition: Partition) -> Partition:
+        k, failures = len(partition), 0
+        patience = np.clip(_PATIENCE / (partition.rows.size * k), 1, _MOST_FAILURES)
         for _ in range(_MOST_SWAPS):
-            if self._spent or failures >= patience:
+            if self._spent or failures >= patience or k == 1:
                 break
-            offers = Offers(partition, self.rng)
-            chosen = offers.best(k // 2)
-            gains, costs = offers.gains[chosen], partition.merge_worths(len(chosen))
-            if not (gains > _HOPELESS * costs).any():
-                break
-            sure = int((gains > costs).sum())
-            if failures and not sure:
-                chosen = chosen[np.argsort(-gains * self.rng.random(len(gains)))]
-            trial = offers.taken(chosen[: max(2 * sure, breath)])
-            self._converge(trial, 1e-3, 2, _FAR)
-            trial = trial.shrunk(k)
-            self._converge(trial, 3e-4, 4)
+            is_clear = False
+            if failures % 3:
+                trial = self._thrown(partition)
+            else:
+                offers = Offers(partition, self.rng)
+                chosen = offers.best(max(k // 2, min(k - 1, 4)))
+                gains, costs = offers.gains[chosen], partition.merge_worths(len(chosen))
+                if not (gains > _HOPELESS * costs).any():
+                    break
+                # A rare cluster is kept even where halving a heavy one would save more error.
+                is_clear = gains[0] > _CLEAR * costs[0]
+                trial = offers.taken(chosen[: max(2 * (gains > costs).sum(), k // 10, 4)])
+                self._converge(trial, 1e-3, 2, _FAR)
+                trial = trial.shrunk(k)
+                self._converge(trial, _LEAST_SAVED, 4)
             saved = self._share(partition.error - trial.error, partition)
-            # A rare cluster is kept even where halving a heavy one would save more error.
-            rescued = gains[0] > 1.5 * costs[0]
-            if len(trial) == k and (saved > 0 or rescued):
+            if len(trial) == k and (saved > 0 or is_clear):
                 partition = trial
             self._record(partition)
-            if saved < 3e-4 and not rescued:
-                breath, failures = max(breath * 2 // 3, 1), failures + 1
+            failures += saved < _LEAST_SAVED and not is_clear
         return partition
+
+    def _thrown(self, partition: Partition) -> Partition:
+        """A few centres restart at random points, the likelier the worse those fit."""
+        centres, odds = partition.means.copy(), partition.weights * partition.residuals
+        count = self.rng.integers(1, min(len(centres), 3) + 1)
+        points = np.searchsorted(np.cumsum(odds), self.rng.random(count) * odds.sum() * 0.999999)
+        centres[self.rng.choice(len(centres), count, replace=False)] = partition.rows[points]
+        trial = Partition.around(centres, partition.points, self.threads)
+        self._converge(trial, _LEAST_SAVED, 16)
+        return trial

@@ -15,7 +15,7 @@ class Settings:
     metric: Metric = "euclidean"
     lattice: Lattice = "e8"
     n_projections: int | Literal["log"] = 1
-    max_iter: int = 300
+    max_iter: int = 1000
     on_invalid: OnInvalid = "raise"
     outliers: bool = False
     seed: int = 0

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 # An array of at most this many values is read once and kept, so its pilot may look anywhere.
 SMALL_VALUES = 2**26
 # Rows of an array of at most this many values are searched whole, with no sketch.
@@ -34,10 +36,15 @@ class Sizes:
         return max(2**15, min(1024 * k, 2**17), min(128 * k, 2**19), 16 * k)
 
     @property
-    def pilot_rows(self) -> tuple[range, ...]:
+    def pilot_rows(self) -> np.ndarray:
+        """Sorted indices: scattered over a small array, and a few runs of a large one."""
         count = 2048 if self.width == self.d else min(max(2**22 // self.d, 256), 8192)
-        if self.n * self.d <= SMALL_VALUES or self.n <= count:
-            return (range(0, self.n, -(-self.n // count)),)
+        if self.n <= count:
+            return np.arange(self.n)
+        if self.n * self.d <= SMALL_VALUES:
+            # An even stride would see one phase only of rows that come in a cycle.
+            edges = np.arange(count + 1) * self.n // count
+            return np.random.default_rng(0).integers(edges[:-1], edges[1:])
         run = count // _PILOT_RUNS
-        starts = (i * (self.n - run) // (_PILOT_RUNS - 1) for i in range(_PILOT_RUNS))
-        return tuple(range(start, start + run) for start in starts)
+        starts = np.arange(_PILOT_RUNS) * (self.n - run) // (_PILOT_RUNS - 1)
+        return np.add.outer(starts, np.arange(run)).ravel()

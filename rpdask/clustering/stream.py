@@ -17,7 +17,6 @@ from rpdask.graphs.run import compute, host_threads
 
 # The state grows to this many times a summary's size before it is condensed.
 _SLACK = 4
-_QUICK_ROUNDS = 4
 
 
 def state_of(model: Model) -> Summary:
@@ -90,6 +89,4 @@ def _condensed(groups: Groups, count: int, settings: Settings) -> Groups:
         return groups
     points = groups.standard(Frame.around(groups.means), np.float32)
     with Threads(host_threads(local=True)) as threads:
-        return groups.pooled(
-            Search(threads, settings.seed, _QUICK_ROUNDS).roughly(points, count).labels
-        )
+        return groups.pooled(Search(threads, settings.seed, 0).roughly(points, count).labels)
