@@ -101,9 +101,12 @@ def usual_width(column: Any) -> int:
     return int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
 
 
-def to_matrix(columns: list[Any], widths: list[int], dtype: np.dtype) -> np.ndarray:
-    """Columns side by side. A null, and a list of another length, becomes NaN."""
-    pieces = [_values(column, width, dtype) for column, width in zip(columns, widths, strict=True)]
+def to_matrix(table: Any, widths: list[int], dtype: np.dtype) -> np.ndarray:
+    """A table's columns side by side. A null, and a list of another length, becomes NaN."""
+    plain = dtype.itemsize >= 4 and set(table.schema.types) == {pa.from_numpy_dtype(dtype)}
+    if plain and isinstance(table, pa.RecordBatch):
+        return table.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    pieces = [_values(c, width, dtype) for c, width in zip(table.columns, widths, strict=True)]
     if len(pieces) == 1:
         return pieces[0]
     # Transposed, so that each column is copied in one run.

@@ -19,7 +19,7 @@ from fsspec.utils import infer_compression
 from pyarrow import csv as arrow_csv
 
 from rpdask.graphs.run import compute, persist
-from rpdask.io import numerals
+from rpdask.io import numerals, precision
 from rpdask.io.columns import Roles, choose_roles
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
@@ -63,9 +63,9 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
         raise ValueError(f"{files[0]} has no rows of numbers")
     (pieces,) = persist("parse", tasks)
     (outlines,) = compute("open", [dask.delayed(_outline)(piece) for piece in pieces])
-    sizes, whole_ids = zip(*outlines, strict=True)
+    sizes, whole_ids, verdicts = zip(*outlines, strict=True)
     like = Piece(
-        np.empty((0, len(roles.features))),
+        np.empty((0, len(roles.features)), precision.float_type(verdicts)),
         None if roles.weights is None else np.empty(0),
         None if roles.ids is None else np.empty(0, np.int64 if all(whole_ids) else object),
     )
@@ -111,7 +111,8 @@ def _cut_between_records(file: Location, encoding: str | None) -> list[Lines]:
     if len(pieces) == 1:
         return pieces
     (quotes,) = compute("open", [dask.delayed(partial(_quotes, lines))() for lines in pieces])
-    joined, inside = [], False
+    joined: list[Lines] = []
+    inside = False
     for lines, count in zip(pieces, quotes, strict=True):
         if inside:
             lines = replace(last := joined.pop(), length=last.length + lines.length)
@@ -125,8 +126,9 @@ def _quotes(lines: Lines) -> int:
         return lines.text().count('"')
 
 
-def _outline(piece: Piece) -> tuple[int, bool]:
-    return len(piece.rows), piece.ids is not None and piece.ids.dtype.kind == "i"
+def _outline(piece: Piece) -> tuple[int, bool, bool | None]:
+    whole_ids = piece.ids is not None and piece.ids.dtype.kind == "i"
+    return len(piece.rows), whole_ids, precision.evidence(piece.rows)
 
 
 def _parse(parser: _Parser, lines: Lines) -> Piece:
@@ -169,13 +171,9 @@ def _table(text: str, parser: _Parser, lines: Lines, number_type: pa.DataType) -
         arrow_csv.ConvertOptions(column_types=types, null_values=[], decimal_point=parser.decimal),
     )
     if ragged:
-        row = ragged[0]
-        line = _line_of(
-            lines,
-            parser,
-            lambda cells: parser.delimiter.join(cells).strip() and len(cells) == row.actual_columns,
-        )
-        raise ValueError(f"line {line} has {row.actual_columns} cells, not {row.expected_columns}")
+        count = ragged[0].actual_columns
+        line = _line_of(lines, parser, lambda cells: any(cells) and len(cells) == count)
+        raise ValueError(f"line {line} has {count} cells, not {len(parser.names)}")
     if number_type == pa.float64():
         return table
     filled = (pc.not_equal(pc.utf8_trim_whitespace(column), "") for column in table.columns)

@@ -43,14 +43,14 @@ def from_node(node: Any, options: ReadOptions) -> Dataset:
 
 
 @contextmanager
-def _opened(file: Location) -> Iterator[h5py.File]:
+def _opened(file: Location, **options: Any) -> Iterator[h5py.File]:
     if file.local:
-        with h5py.File(file.path, "r") as root:
+        with h5py.File(file.path, "r", **options) as root:
             yield root
     else:
         with (
             file.open(cache_type="blockcache", block_size=2**21) as stream,
-            h5py.File(stream) as root,
+            h5py.File(stream, **options) as root,
         ):
             yield root
 
@@ -65,7 +65,10 @@ def _part(file: Location, root: h5py.File, path: str) -> Part:
         return Part(name, array.shape, array.dtype, read)
     filtered = array.chunks and array.id.get_create_plist().get_nfilters()
     runs = even_runs(array.shape[0], array.chunks[0]) if filtered else None
-    return Part(name, array.shape, array.dtype, partial(_read, file, path), runs, array.chunks)
+    # Chunks of whole rows go straight into the block, sooner than through the chunk cache.
+    whole_rows = array.chunks and array.chunks[1:] == array.shape[1:]
+    through_h5py = partial(_read, file, path, rdcc_nbytes=0 if whole_rows else None)
+    return Part(name, array.shape, array.dtype, through_h5py, runs, array.chunks)
 
 
 def _loaded_part(root: h5py.File, path: str) -> Part:
@@ -84,8 +87,8 @@ def _is_plain(array: h5py.Dataset, root: h5py.File) -> bool:
     )
 
 
-def _read(file: Location, path: str, where: Any) -> np.ndarray:
-    with _opened(file) as root:
+def _read(file: Location, path: str, where: Any, **options: Any) -> np.ndarray:
+    with _opened(file, **options) as root:
         return _values(root[path], where)
 
 

@@ -33,9 +33,7 @@ def _read_archive(file: Location, options: ReadOptions) -> Dataset:
                 file.name, shape, values.dtype, whole, shape[:1], nonzeros=values.shape[0]
             )
             return Dataset(lazy([sparse]))
-    name = options.array
-    if name not in parts:
-        name = choose(file.name, [key for key in parts if len(parts[key].shape) > 1], name)
+    name = choose(file.name, [key for key in parts if len(parts[key].shape) > 1], options.array)
     weights, ids = (
         lazy([parts[key]]) if isinstance(key, str) and key in parts else None
         for key in (options.weights, options.id_column)

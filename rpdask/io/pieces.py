@@ -6,7 +6,6 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
@@ -23,26 +22,27 @@ class Piece(NamedTuple):
 
 
 def piece_of(table: pa.Table, roles: Roles, widths: list[int] | None = None) -> Piece:
-    features = [table[name] for name in roles.features]
-    dtype = np.result_type(*{columns.numpy_type(column.type) for column in features})
-    rows = columns.to_matrix(features, widths or list(map(columns.usual_width, features)), dtype)
+    features = table.select(roles.features)
+    dtype = np.result_type(*map(columns.numpy_type, set(features.schema.types)))
+    widths = widths or list(map(columns.usual_width, features.columns))
+    rows = columns.to_matrix(features, widths, dtype)
     weights = ids = None
     if roles.weights is not None:
-        weights = columns.to_matrix([table[roles.weights]], [1], np.dtype(np.float64))[:, 0]
+        weights = columns.to_matrix(table.select([roles.weights]), [1], np.dtype(np.float64))[:, 0]
     if roles.ids is not None:
         ids = columns.to_ids(table[roles.ids], columns.id_type(table[roles.ids].type))
     return Piece(rows, weights, ids)
 
 
-def dataset_of(pieces: list[Delayed], sizes: list[int], like: Piece, roles: Roles) -> Dataset:
-    """`like` is a piece of any length that has the dtypes and the width."""
+def dataset_of(pieces: list[Any], sizes: list[int], like: Piece, roles: Roles) -> Dataset:
+    """`pieces` are lazy, and `like` is a piece of any length that has the dtypes and the width."""
 
     def joined(index: int) -> Any:
         if (sample := like[index]) is None:
             return None
         name, rest = f"rpdask-read-{uuid4().hex}", sample.shape[1:]
         keys = [(name, i, *[0] * len(rest)) for i in range(len(pieces))]
-        tasks = {
+        tasks: dict[Any, Task] = {
             key: Task(key, _member, TaskRef(piece.key), index, sample.dtype)
             for key, piece in zip(keys, pieces, strict=True)
         }

@@ -13,6 +13,8 @@ from rpdask.io.options import ReadOptions
 _DELIMITERS = "\t;|, "
 # Enough to tell the delimiter. The columns are judged on the whole sample.
 _LINES_TO_TRY = 50
+# No row of data reads 0, 1, 2, ... for this long.
+_SURELY_COUNTED = 12
 
 
 class _Record(NamedTuple):
@@ -33,7 +35,7 @@ class Sheet:
 
 
 def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
-    """The layout of a file that starts with `lines`, or None if it has no rows."""
+    """The layout of a file that starts with `lines`, or None if it has no rows of numbers."""
     delimiter = _delimiter(lines[:_LINES_TO_TRY], options.decimal)
     records = _records(lines, delimiter)
     width = _usual_width(records)
@@ -42,16 +44,18 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
     judges = body[min(len(body) // 2, 5) :]
     numeric = [i for i in range(width) if _mostly_numbers([row.cells[i] for row in judges])]
     if not numeric:
-        if len(body) <= 1:
-            return None
-        raise ValueError("no column holds numbers")
+        if body:
+            raise ValueError("no column holds numbers")
+        return None
     first = next((row for row in body if _is_data(row, numeric)), body[-1])
-    before = [record for record in records if record.start < first.start]
-    header = _worded_header(before, numeric, width) if options.header is not False else None
+    header = None
+    if options.header is not False:
+        header = _worded_header([r for r in records if r.start < first.start], numeric, width)
     if header is None:
-        # A first row with a bad cell is still a row.
-        first = next(row for row in body if any(is_number_like(row.cells[i]) for i in numeric))
-        _refuse_doubtful_commas(before, first, delimiter, options)
+        # A first row with bad or missing cells is still a row.
+        first = next(row for row in body if any(_is_value(row.cells[i]) for i in numeric))
+        titles = [record for record in records if record.start < first.start]
+        _refuse_doubtful_titles(titles, first, delimiter, options)
         header = first if _is_header(first, body, numeric, options.header) else None
     start = header.stop if header else first.start
     names = _names(header.cells if header else None, width)
@@ -83,7 +87,10 @@ def _delimiter(lines: list[str], decimal: str | None) -> str:
     """The one that leaves most of the text in cells that are numbers."""
 
     def score(delimiter: str) -> int:
-        records = _records(lines, delimiter)
+        try:
+            records = _records(lines, delimiter)
+        except csv.Error:  # A long line, taken for one cell.
+            return 0
         width = _usual_width(records)
         cells = (cell for row in records if len(row.cells) == width for cell in row.cells)
         one_column_will_do = decimal == "," and delimiter == "\t"
@@ -96,14 +103,17 @@ def _delimiter(lines: list[str], decimal: str | None) -> str:
     return best if score(best) or not score(" ") else " "
 
 
+def _is_value(cell: str) -> bool:
+    return is_number_like(cell) or (cell != "" and cell in MISSING)
+
+
 def _mostly_numbers(cells: list[str]) -> bool:
     present = [cell for cell in cells if cell not in MISSING]
     return bool(present) and 2 * sum(map(is_number_like, present)) >= len(present)
 
 
 def _is_data(row: _Record, numeric: list[int]) -> bool:
-    present = [row.cells[i] for i in numeric if row.cells[i] not in MISSING]
-    return _mostly_numbers(present) and 2 * len(present) > len(numeric)
+    return 2 * sum(is_number_like(row.cells[i]) for i in numeric) > len(numeric)
 
 
 def _worded_header(before: list[_Record], numeric: list[int], width: int) -> _Record | None:
@@ -114,7 +124,8 @@ def _worded_header(before: list[_Record], numeric: list[int], width: int) -> _Re
         cells = [""] * (len(record.cells) == width - 1 > 1) + record.cells + [""] * width
         named = [cells[i] for i in numeric if i or width == 1 or not cells[1]]
         fits = any(record.cells[1:]) or width == 1
-        if fits and all(named) and not any(cells[width + 1 :]) and not _mostly_numbers(named):
+        worded = all(named) and 2 * sum(map(_is_value, named)) < len(named)
+        if fits and worded and not any(cells[width + 1 :]):
             if record.start != last_stop or width == 1:
                 commented = cells[0] == "#"
                 header = record._replace(cells=cells[commented : width + commented])
@@ -136,22 +147,28 @@ def _is_header(
     cells = [first.cells[i] for i in numeric if is_number_like(first.cells[i])]
     if len(cells) < 2 or not all(map(str.isdecimal, cells)):
         return False
-    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    values = list(map(int, cells))
+    rising = all(a < b for a, b in pairwise(values))
+    years = rising and values[0] >= 1800 and values[-1] <= 2200
     below = [row.cells[i] for row in body if row.start > first.start for i in numeric]
     whole_below = all(cell.lstrip("-").isdecimal() for cell in below if cell not in MISSING)
-    if first.cells == counted and not whole_below:
+    if first.cells == counted and (not whole_below or len(counted) >= _SURELY_COUNTED):
         return True
-    if first.cells == counted or (len(cells) > 2 and min(steps) > 0 and not whole_below):
+    if first.cells == counted or years or (rising and len(values) > 2 and not whole_below):
         raise ValueError(f"line {first.start + 1} may be column names or a row; set header")
     return False
 
 
-def _refuse_doubtful_commas(
-    before: list[_Record], first: _Record, delimiter: str, options: ReadOptions
+def _refuse_doubtful_titles(
+    titles: list[_Record], first: _Record, delimiter: str, options: ReadOptions
 ) -> None:
-    """A heading above "1,5" may name one column, or be the title of two."""
+    for title in titles:
+        if len(title.cells) > 1 and all(map(is_number_like, title.cells)):
+            found, expected = len(title.cells), len(first.cells)
+            raise ValueError(f"line {title.start + 1} has {found} cells, not {expected}")
+    # A heading above "1,5" may name one column, or be the title of two.
     two_halves = len(first.cells) == 2 and first.cells[1].isdecimal() and "." not in first.cells[0]
-    if before and delimiter == "," and two_halves and options.decimal is None:
+    if titles and delimiter == "," and two_halves and options.decimal is None:
         text = ",".join(first.cells)
         raise ValueError(f"line {first.start + 1}: {text} may be one number or two; set decimal")
 

@@ -11,12 +11,12 @@ PIECE_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Lines:
-    """The lines that start in a byte range of a file; with no length, all of them."""
+    """The lines that start in a byte range of a file; with length 0, all of them."""
 
     file: Location
     encoding: str | None = None
     start: int = 0
-    length: int | None = None
+    length: int = 0
 
     def text(self) -> str:
         with self.file.open(compression=infer_compression(self.file.basename)) as stream:

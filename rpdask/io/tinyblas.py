@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 
 from rpdask.graphs.run import compute, persist
+from rpdask.io import precision
 from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
@@ -22,7 +23,8 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
 def _matrix(file: Location, encoding: str | None) -> da.Array:
     count, width = _shape(file, encoding)
     (pieces,) = persist("parse", [dask.delayed(_numbers)(lines) for lines in cut(file, encoding)])
-    (sizes,) = compute("open", [dask.delayed(len)(piece) for piece in pieces])
+    (outlines,) = compute("open", [dask.delayed(_outline)(piece) for piece in pieces])
+    sizes, verdicts = zip(*outlines, strict=True)
     if (found := sum(sizes) - 2) != count * width:
         raise ValueError(f"{file} states {count} rows of {width} values, but holds {found} values")
     if not found:
@@ -33,7 +35,8 @@ def _matrix(file: Location, encoding: str | None) -> da.Array:
             for piece, size in zip(pieces, sizes, strict=True)
         ]
     )
-    return values[2:].rechunk(block_rows(width) * width, method="tasks").reshape(count, width)
+    values = values[2:].astype(precision.float_type(verdicts))
+    return values.rechunk(block_rows(width) * width, method="tasks").reshape(count, width)
 
 
 def _shape(file: Location, encoding: str | None) -> tuple[int, int]:
@@ -50,6 +53,10 @@ def _shape(file: Location, encoding: str | None) -> tuple[int, int]:
             f"{file} is not tinyBLAS text: it must start with its row and column counts"
         )
     return int(counts[0]), int(counts[1])
+
+
+def _outline(numbers: np.ndarray) -> tuple[int, bool | None]:
+    return len(numbers), precision.evidence(numbers)
 
 
 def _numbers(lines: Lines) -> np.ndarray:

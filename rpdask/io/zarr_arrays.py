@@ -81,8 +81,8 @@ def _read_shards(array: zarr.Array, rows: slice) -> np.ndarray:
     blank = np.isnan(heads) if fill != fill else heads == fill
     for band in np.flatnonzero(blank.all(axis=1)):
         # Only absent values change with the fill value.
-        other = replace(array.metadata, fill_value=array.dtype.type(fill != 1))
-        probe = zarr.Array(zarr.AsyncArray(other, array.store_path))  # type: ignore[arg-type]
+        other: Any = replace(array.metadata, fill_value=array.dtype.type(fill != 1))
+        probe = zarr.Array(zarr.AsyncArray(other, array.store_path))
         start = rows.start + int(band) * height
         if np.all(probe[start] == other.fill_value):
             last = min(start + height, array.shape[0]) - 1

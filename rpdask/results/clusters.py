@@ -18,7 +18,7 @@ from rpdask.results.examples import examples
 from rpdask.results.per_row import row_writes, write_coordinates
 from rpdask.results.records import apart_from, load_record, read_record, write_record
 from rpdask.results.staging import location_of, staged
-from rpdask.results.stores import open_result, seal, staged_group, write_array
+from rpdask.results.stores import in_long_runs, open_result, seal, staged_group, write_array
 
 if TYPE_CHECKING:
     from rpdask.clustering.labelling import Assignment
@@ -132,7 +132,9 @@ def _write_group(
             writes.append(
                 row_writes(group / "codes", codes, dataset, *apart_from(taken, "projection"))
             )
-        shown = examples(assignment.labels, assignment.distances, len(model.centers))
+        shown = examples(
+            in_long_runs(assignment.labels), in_long_runs(assignment.distances), len(model.centers)
+        )
         totals, shown, *_ = _label(dataset, assignment.totals, shown, *writes)
         seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}
         facts = {

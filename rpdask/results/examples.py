@@ -36,8 +36,8 @@ class _Rows(NamedTuple):
 
 def examples(labels: da.Array, distances: da.Array, k: int) -> da.Array:
     """A lazy 0-d array that holds `Examples`. No partial has over NEAREST * k + WORST rows."""
-    partials = map_rows("rpdask-examples", _of_block, labels[:, None], distances)
-    return tree_reduce("rpdask-examples", partials, _merged, _laid_out, k)
+    partials = map_rows("rpdask-example", _of_block, labels[:, None], distances)
+    return tree_reduce("rpdask-example", partials, _merged, _laid_out, k)
 
 
 def _of_block(start: int, labels: np.ndarray, distances: np.ndarray) -> _Rows:

@@ -88,7 +88,8 @@ def _gather(
 
 
 def _batches(spills: Location, batch: int, first: int, stop: int) -> Iterator[pa.Table]:
-    wanted, held = (pc.field("label") >= first) & (pc.field("label") < stop), []
+    wanted = (pc.field("label") >= first) & (pc.field("label") < stop)
+    held: list[pa.Table] = []
     for spill in spills.children():
         if sum(map(len, held)) >= 2 * batch:
             yield pa.concat_tables(held)

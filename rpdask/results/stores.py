@@ -73,10 +73,7 @@ def array_writes(
     attributes: dict[str, Any] | None = None,
 ) -> da.Array:
     """Create an array, and return the tasks that fill it: one a chunk, so each can be retried."""
-    if chunks is None:
-        block, width = values.chunks[0][0], prod(values.shape[1:])
-        chunks = (block * max(1, VECTOR_ROWS // width // block), *values.shape[1:])
-    chunks = tuple(map(min, chunks, values.shape))
+    chunks = tuple(map(min, chunks or in_long_runs(values).chunksize, values.shape))
     array = create_array(at, values.shape, chunks, values.dtype, dimensions, attributes)
     values = values.rechunk(chunks, method="tasks")
     axes = tuple(range(values.ndim))
@@ -85,6 +82,13 @@ def array_writes(
         name=f"rpdask-write-{uuid4().hex}", meta=np.empty((0,) * values.ndim, bool),
         adjust_chunks=dict.fromkeys(axes, 1), align_arrays=False,
     )  # fmt: skip
+
+
+def in_long_runs(values: da.Array) -> da.Array:
+    """A few values a row, with whole blocks joined up to about VECTOR_ROWS values."""
+    block, width = values.chunks[0][0], prod(values.shape[1:])
+    length = block * max(1, VECTOR_ROWS // width // block)
+    return values.rechunk((length, *values.shape[1:]), method="tasks")
 
 
 def _write_chunk(block: Any, where: tuple[slice, ...], array: Any, at: Location) -> np.ndarray:

@@ -67,6 +67,9 @@ def test_without_names(read, content):
     [
         ("x\n1.5\n\n2\n", {}, [[1.5], [2]]),
         ("1,2\n", {}, [[1, 2]]),
+        ("nan,nan\n1.5,2\n3,4\n", {}, [[np.nan, np.nan], [1.5, 2], [3, 4]]),
+        (",".join(map(str, range(12))) + "\n" + "7," * 11 + "7", {}, [[7] * 12]),
+        pytest.param("0.123456," * 19_999 + "1", {}, [[0.123456] * 19_999 + [1]], id="wide"),
         ("id,400,410\n1,0.5,0.25\n", {}, [[0.5, 0.25]]),
         ("a,b\n1,\nNA,2\n3,4\n", {}, [[1, np.nan], [np.nan, 2], [3, 4]]),
         ("a,a\n1,2\n", {}, [[1, 2]]),
@@ -95,6 +98,8 @@ def test_small_files_and_options(read, content, options, rows):
         ("x\n1,5\n2,25\n", "one number or two; set decimal"),
         ("2019,2020,2021\n" + BODY, "names or a row; set header"),
         ("0,1\n4,5\n", "names or a row; set header"),
+        ("site,2019,2020\nx,4,5\n", "names or a row; set header"),
+        ("1,2\n" + BODY, "line 1 has 2 cells, not 3"),
         ("a,b,c\n", "no rows"),
         ("a,b\nx,y\nz,w\n", "no rows of numbers"),
     ],
@@ -125,6 +130,20 @@ def test_any_cut_gives_the_same_rows(read, monkeypatch, piece_bytes):
     np.testing.assert_array_equal(read(content).rows, frame)
     with pytest.raises(ValueError, match=f"line {content.count(chr(10)) + 1}: 'abc'"):
         read(content + "20,abc,1,x\n")
+
+
+@pytest.mark.parametrize("style", [None, "%.9g", "%.18e"])
+def test_printed_float32_is_float32_again(read, style):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(2000, 3)) * 10.0 ** rng.integers(-20, 20, (2000, 3))).astype("f4")
+    content = pd.DataFrame(rows).to_csv(float_format=style)
+    np.testing.assert_array_equal(read(content).rows.compute(), rows, strict=True)
+
+
+@pytest.mark.parametrize("value", ["0.1", "16777217", "100000.001", "0.123456789", "1e-60", "1e60"])
+def test_no_digit_is_lost_to_float32(read, value):
+    other = "0.25" if value == "0.1" else "0.33333334"
+    assert read(f"a,b\n{value},{other}\n").rows.compute().tolist() == [[float(value), float(other)]]
 
 
 def test_later_files_are_read_by_column_name(tmp_path):

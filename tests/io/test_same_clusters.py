@@ -23,7 +23,8 @@ def expected():
 
 
 @pytest.mark.parametrize("form", [*HELD, *FORMS])
-def test_every_form_gives_the_same_clusters(tmp_path, form, expected):
+def test_every_form_gives_the_same_clusters(tmp_path, form, expected, monkeypatch):
+    monkeypatch.setattr("rpdask.io.chunking.BLOCK_VALUES", 900)
     if form in HELD:
         source = HELD[form](ROWS)
     else:

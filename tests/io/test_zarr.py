@@ -79,7 +79,7 @@ def test_a_task_does_not_grow_with_the_array(tmp_path):
         rows = open_array(tmp_path / str(count), fill_missing=True)
         return len(pickle.dumps(rows.dask[rows.name, 0, 0]))
 
-    assert task_bytes(9000) == task_bytes(1000)
+    assert task_bytes(900) == task_bytes(300)
 
 
 def test_sharded(path, small_blocks):
@@ -187,3 +187,14 @@ def test_relative_paths_reach_workers(path, client, monkeypatch):
     monkeypatch.chdir(path.parent)
     for source in (path.name, zarr.open_array(path.name)):
         np.testing.assert_array_equal(open_array(source).compute(), ROWS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_one_2_gb_chunk(path, compressors):
+    rows = np.zeros((2**22 + 9, 128), np.float32)
+    rows[:, 0] = np.arange(len(rows))
+    zarr.create_array(path, data=rows, chunks=rows.shape, compressors=compressors)
+    blocks = open_array(path)
+    assert max(blocks.chunks[0]) * 128 == 2**22
+    np.testing.assert_array_equal(blocks[:, 0].map_blocks(np.copy).compute(), rows[:, 0])
