@@ -74,7 +74,7 @@ def _matrix(start: int, codes: Codes, tol: float, n_atoms: int) -> Any:
 
 def reconstruct(codes: da.Array, atoms: np.ndarray) -> da.Array:
     return da.blockwise(
-        reconstruct_block,
+        _reconstruct_block,
         "ik",
         codes,
         "ij",
@@ -87,5 +87,5 @@ def reconstruct(codes: da.Array, atoms: np.ndarray) -> da.Array:
     )
 
 
-def reconstruct_block(codes: Any, atoms: np.ndarray) -> np.ndarray:
+def _reconstruct_block(codes: Any, atoms: np.ndarray) -> np.ndarray:
     return codes @ atoms.astype(code_dtype(codes.dtype), copy=False)

@@ -29,7 +29,8 @@ class _Memory(threading.local):
     def resize(self, rows: int) -> None:
         self.rows, most = rows, rows * self.work.capacity
         starts = np.zeros(rows + 1, np.int64)
-        self.codes = np.empty(most), np.empty(most, np.int32), starts, *np.empty((2, rows))
+        values, indices = np.empty(most), np.empty(most, np.int32)
+        self.codes = values, indices, starts, np.empty(rows), np.empty(rows)
 
 
 class GramSolver:

@@ -33,7 +33,7 @@ def each_solver(request, monkeypatch):
 @pytest.mark.parametrize("seed", range(120))
 def test_random_problems_meet_the_optimality_conditions(seed):
     rng = np.random.default_rng(seed)
-    n_atoms, d = rng.integers(1, 150), rng.integers(1, 70)
+    n_atoms, d = rng.integers(1, 150 if seed % 5 else 1200), rng.integers(1, 70)
     atoms = rng.normal(size=(n_atoms, d)) + rng.choice([0, 1, 30]) * rng.normal(size=d)
     if rng.random() < 0.3:
         atoms = atoms[rng.integers(n_atoms, size=n_atoms)]

@@ -99,6 +99,7 @@ def test_workers_give_the_same_bits(client, tmp_path):
     assert (codes.compute() != coder.transform(signals)).nnz == 0
 
 
+@pytest.mark.filterwarnings("error")
 def test_one_signal_in_every_form():
     coder, signal = SparseCoder(ATOMS, 0.2), np.zeros(12)
     signal[[2, 7]] = 1.5, -2

@@ -11,7 +11,7 @@ from rpdask.kernels.lasso.correlations import correlate
 from rpdask.kernels.lasso.lanes import advance, pointers
 from rpdask.kernels.lasso.layout import Problem, Workspace
 from rpdask.kernels.lasso.proof import dot, refine, size
-from rpdask.kernels.lasso.search import nominate, run_round, scan
+from rpdask.kernels.lasso.search import grow, nominate, scan
 
 _REFINEMENTS = 24
 
@@ -29,7 +29,11 @@ def _drop_wrong_signs(work: Workspace, n: int) -> int:
 def _solve(
     problem: Problem, work: Workspace, correlations: Any, tol: float
 ) -> tuple[int, float, float]:
-    """The size of the support, the objective and the relative gap."""
+    """The size of the support, the objective and the relative gap.
+
+    Scans and rounds alternate until no violation stands out from rounding. From then on, each
+    refinement that fails its proof is followed by one round on the exact gradients that it left.
+    """
     energy = dot(work.signal, work.signal, problem.width)
     if not energy < problem.largest:
         return 0, energy / 2, np.inf
@@ -42,7 +46,7 @@ def _solve(
         noise = 0.0 if refined else 2 * problem.epsilon * (norm + size(work.weights, n))
         searching = worst > 2 * noise and n < work.capacity and rounds_left > 0 and not refinements
         if searching or refined:
-            n = run_round(problem, work, n, worst, noise)
+            n = grow(problem, work, correlations, n, worst, noise)
             rounds_left, refined = rounds_left - 1, False
             continue
         objective, gap = refine(problem, work, norm, n, worst)

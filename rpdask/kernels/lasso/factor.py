@@ -21,11 +21,16 @@ def overlaps(problem: Problem, work: Workspace, atom: int) -> Any:
 
 
 @helper
-def project_candidates(problem: Problem, work: Workspace, n: int) -> None:
-    """Fill in the inner products with a new set of candidates."""
-    table, stride = work.table, work.table_stride
+def gather_overlaps(problem: Problem, work: Workspace, n: int) -> None:
+    """Start on new candidates: each member's row gets its `overlaps`. `project` must follow."""
     for i in range(n):
-        store(table, i * stride, overlaps(problem, work, work.members[i]))
+        store(work.table, i * work.table_stride, overlaps(problem, work, work.members[i]))
+
+
+@helper
+def project(work: Workspace, n: int) -> None:
+    """Turn the members' inner products with the candidates into those of the basis."""
+    table, stride = work.table, work.table_stride
     # In place, so from the bottom up; two rows at a time, to hide the latency of the sums.
     for pair in range((n + 1) // 2 - 1, -1, -1):
         upper = advance(table, 2 * pair * stride)

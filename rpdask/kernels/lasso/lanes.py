@@ -10,9 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Untyped, or mypy would count the typing context among the arguments of each call.
+intrinsic: Any = extending.intrinsic
 
 _INDEX = ir.IntType(32)
 _FLAGS = ("contract",)

@@ -7,12 +7,12 @@ import numpy as np
 
 from rpdask.kernels.simd import VECTOR
 
-# Vector lengths, the same on every processor: LLVM splits them to fit its registers.
+# Vector lengths. LLVM splits each to fit the registers of the processor.
 # A round chooses among this many atoms: the worst violator in each lane.
 CANDIDATES = 16
 # For loops over all atoms, over the features and over the support.
 SCANNED, LONG, SHORT = 64, 32, 8
-
+# Atoms that are correlated with a signal side by side: four registers of them.
 PANEL = 4 * VECTOR
 
 _CACHE_LINE = 64

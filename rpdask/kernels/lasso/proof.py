@@ -10,14 +10,14 @@ from rpdask.kernels.lasso.layout import CANDIDATES, LONG, SHORT, Problem, Worksp
 
 # Below this, float32 rounding is no longer relative.
 _TINY = 1e-30
+_DOT_LANES = LONG // 2
 
 
 @helper
 def dot(a: Any, b: Any, width: int) -> float:
-    sums = filled(a, 0.0, SHORT)
-    for j in range(0, width, LONG):
-        for k in range(0, LONG, SHORT):
-            sums = sums + load(a, j + k, SHORT) * load(b, j + k, SHORT)
+    sums = filled(a, 0.0, _DOT_LANES)
+    for j in range(0, width, _DOT_LANES):
+        sums = sums + load(a, j, _DOT_LANES) * load(b, j, _DOT_LANES)
     return total(sums)
 
 

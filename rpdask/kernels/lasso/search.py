@@ -28,6 +28,8 @@ from rpdask.kernels.lasso.layout import CANDIDATES, SCANNED, SHORT, Problem, Wor
 _STALE = 0.1
 # Rows of the Gram matrix that a scan reads side by side: few enough for the prefetcher.
 _STREAMS = 16
+# From this many atoms on, a second round among the runners-up costs less than the scans it saves.
+_COSTLY_SCAN = 768
 
 
 @helper
@@ -68,12 +70,10 @@ def nominate(problem: Problem, work: Workspace) -> float:
 
 
 @helper
-def run_round(problem: Problem, work: Workspace, n: int, worst: float, noise: float) -> int:
-    """Add candidates, worst violator first. Returns the new size of the support."""
-    gradient = gather(work.gradient, work.candidates, CANDIDATES)
+def _run_round(problem: Problem, work: Workspace, n: int, gradient: Any, enough: float) -> int:
+    """Add candidates, worst violator first, until none violates by more than `enough`."""
     store(work.scores, 0, gather(problem.rough_thresholds, work.candidates, CANDIDATES))
-    factor.project_candidates(problem, work, n)
-    enough = max(noise, _STALE * worst)
+    factor.project(work, n)
     while n < work.capacity:
         violations = _violations(problem, gradient, load(work.scores, 0, CANDIDATES))
         violation = largest(maximum(violations, 0.0))
@@ -83,3 +83,27 @@ def run_round(problem: Problem, work: Workspace, n: int, worst: float, noise: fl
         work.scores[lane] = np.inf  # Or rounding could let it into the support twice.
         n, gradient = support.enter(problem, work, n, lane, gradient, violation)
     return n
+
+
+@helper
+def grow(
+    problem: Problem, work: Workspace, correlations: Any, n: int, worst: float, noise: float
+) -> int:
+    """Make what can be made of one scan and its nominations. Returns the support's new size."""
+    gradient, runners_up = gather(work.gradient, work.candidates, CANDIDATES), False
+    while True:
+        factor.gather_overlaps(problem, work, n)
+        if runners_up:
+            # The scan is out of date, but its NaN still marks the atoms that must stay out.
+            gradient = gradient * 0.0 + gather(correlations, work.candidates, CANDIDATES)
+            for i in range(n):
+                products = load(work.table, i * work.table_stride, CANDIDATES)
+                gradient = gradient - products * work.weights[i]
+        before, n = n, _run_round(problem, work, n, gradient, max(noise, _STALE * worst))
+        # Without a noise floor, the gradient is an exact one that rough sums would spoil.
+        if runners_up or n <= before or problem.span < _COSTLY_SCAN or noise == 0:
+            return n
+        for lane in range(CANDIDATES):
+            work.gradient[work.candidates[lane]] = np.nan
+        nominate(problem, work)
+        gradient, runners_up = gather(work.gradient, work.candidates, CANDIDATES), True
