@@ -36,7 +36,8 @@ class Centres:
 
     def __init__(self, centres: np.ndarray, cosine: bool) -> None:
         self.frame = Frame.around(centres, cosine)
-        self.exact = np.array(centres, np.float64, order="C")
+        self.given = np.array(centres, order="C")
+        self.exact = self.given.astype(np.float64, copy=False)
         self.standard = self.frame.standard(centres).astype(np.float32, order="C")
         self.norms = squared_lengths(self.standard)
 

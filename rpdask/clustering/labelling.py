@@ -16,6 +16,11 @@ from rpdask.clustering.validity import invalid_row, tile_weights
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
 from rpdask.graphs.run import host_threads
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.rows import label_few
+
+# Up to here, plain loops finish before the GEMM is set up.
+_FEW_ROWS, _LITTLE_WORK = 4, 2e5
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,11 @@ class Labeller:
     def label_here(self, rows: np.ndarray) -> np.ndarray:
         """The labels alone, with no graph, whose cost would dwarf that of a few rows."""
         labels = np.empty(len(rows), np.int32)
+        is_little = len(rows) <= _FEW_ROWS or rows.size * len(self.radii) <= _LITTLE_WORK
+        if is_little and not self.settings.outliers:
+            floats = rows if rows.dtype == np.float32 else rows.astype(np.float64)
+            if label_few(frozen(floats), self.centres.given, labels):
+                return labels
 
         def fill(part: slice) -> None:
             labels[part] = self.label(part.start, rows[part])[0]
@@ -99,7 +109,7 @@ def assign(rows: da.Array, model: Model, weights: da.Array | None = None) -> Ass
     results = map_rows("rpdask-labels", _label, rows, weights, _labeller(rows, model))
     return Assignment(
         pick("rpdask-label", results, 0, np.int32),
-        pick("rpdask-distance", results, 1, np.float32),
+        pick("rpdask-distances", results, 1, np.float32),
         pick("rpdask-score", results, 2, np.float32),
         tree_reduce(
             "rpdask-totals", pick("rpdask-total", results, 3, object), _add_totals, _announce
@@ -109,7 +119,7 @@ def assign(rows: da.Array, model: Model, weights: da.Array | None = None) -> Ass
 
 def centre_distances(rows: da.Array, model: Model) -> da.Array:
     results = map_rows("rpdask-transform", _transform, rows, _labeller(rows, model))
-    return pick("rpdask-distances", results, 0, float_type(rows.dtype), len(model.centers))
+    return pick("rpdask-transformed", results, 0, float_type(rows.dtype), len(model.centers))
 
 
 def bucket_codes(rows: da.Array, model: Model) -> da.Array:

@@ -80,7 +80,7 @@ def _find(
     outside = outside_sketch(sample.norms, sample.points, plan.basis)
     # The median, because a huge row leaves much outside and yet gets a centre of its own.
     search = Search(threads, settings.seed, settings.max_iter, float(np.median(outside)))
-    heavy = survey.counts.heaviest(seed_count(settings.nominal_k))
+    heavy = survey.counts.heaviest(seed_count(settings))
     if init is None:
         solution = solve(points, _bucket_means(sample, heavy.buckets), settings, search)
         centres = solution.partition.means

@@ -1,8 +1,11 @@
 """How large the parts of a fit are. Each follows from n, d and k, never from the cluster."""
 
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
+
+from rpdask.clustering.settings import Settings
 
 # An array of at most this many values is read once and kept, so its pilot may look anywhere.
 SMALL_VALUES = 2**26
@@ -11,9 +14,11 @@ UNSKETCHED_VALUES = 2**22
 _PILOT_RUNS = 6
 
 
-def seed_count(k: int) -> int:
+def seed_count(settings: Settings) -> int:
     """The eps * k heavy buckets that start the search. Past 2048, clusters come from splits."""
-    return min(k + (k + 1) // 2, 2048)
+    # With no rounds to come, every cluster needs a bucket of its own from the start.
+    eps = 1.5 if settings.max_iter else 20
+    return min(ceil(eps * settings.nominal_k), 2048)
 
 
 @dataclass(frozen=True)

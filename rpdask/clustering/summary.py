@@ -88,7 +88,7 @@ def merge(
     with Threads(host_threads(local=True)) as threads:
         search = Search(threads, settings.seed, settings.max_iter)
         if init is None:
-            seeds = points.means[: seed_count(settings.nominal_k)]
+            seeds = points.means[: seed_count(settings)]
             solution = solve(points, seeds, settings, search)
         else:
             init = checked_init(init, widths.pop(), settings, [settings.n_clusters])

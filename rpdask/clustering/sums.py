@@ -110,14 +110,14 @@ def _clusters(sums: Sums, plan: Plan, found: Found, target: int, threads: Thread
     cost = (whole.errors - np.bincount(labels, parts.errors)) * frame.scale**2
     floor = found.cheapest_merge if len(whole) >= target else 0
     apart = (sums.groups >= k) & (cost[labels] > floor) & (np.bincount(labels)[labels] > 1)
+    aimed_at = frame.origin + aimed_at / frame.scale
     if apart.any():
         labels[apart] = len(whole) + np.arange(apart.sum())
         labels = ward(parts.pooled(labels).standard(frame), target, threads).mapping[labels]
         whole = parts.pooled(labels)
+        idle = np.delete(aimed_at, owners, axis=0)[: max(k - len(whole), 0)]
+        whole = Groups.stack([whole, Groups.of_rows(idle, np.zeros(len(idle)))])
     else:
         # A centre that attracted no row stays where it was, and keeps its number.
-        whole, labels = (
-            whole.placed(np.unique(owners), frame.origin + aimed_at / frame.scale),
-            owners,
-        )
+        whole, labels = whole.placed(np.unique(owners), aimed_at), owners
     return Clusters(**vars(whole), squared_weights=np.bincount(labels, squared_weights, len(whole)))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import dask
 from dask.core import flatten
@@ -17,6 +17,7 @@ from distributed.utils import All, key_split_group
 
 import rpdask
 from rpdask.graphs.events import Event, Listener, emit
+from rpdask.graphs.locality import RowsStayPut
 from rpdask.graphs.tasks import Graph, guarded
 
 # Constants travel in the graph on purpose: scattered data is lost with its worker.
@@ -24,6 +25,7 @@ _ANY_GRAPH_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 _SECONDS_TO_DRAIN = 10
 
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+_pinning: WeakSet[Client] = WeakSet()
 _receivers: dict[str, Listener] = {}
 
 
@@ -32,6 +34,9 @@ def run_graph(
 ) -> list[Any]:
     """The results, nested as `keys` are; with `keep`, their finished futures."""
     check_installs(client)
+    if client not in _pinning:
+        client.register_plugin(RowsStayPut())
+        _pinning.add(client)
     with _relayed(client, report) as relay:
         # Given a plain dict, the client would hash every task and constant in it.
         layer = HighLevelGraph.from_collections(phase, guarded(graph, relay))

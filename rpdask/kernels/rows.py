@@ -85,3 +85,22 @@ def hash_rows(rows: np.ndarray, out: np.ndarray) -> None:
             bits = (bits ^ bits >> np.uint64(32)) + np.uint64(column) * _GOLDEN
             digest += bits * (bits >> np.uint64(29) | np.uint64(1))
         out[i] = (digest ^ digest >> np.uint64(32)) * _GOLDEN
+
+
+@kernel
+def label_few(rows: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> bool:
+    """Nearest centres with no preparation. False if a row is invalid or a choice is close."""
+    for i in range(len(rows)):
+        best = second = np.inf
+        for j in range(len(centres)):
+            total = rows.dtype.type(0)
+            for column in range(rows.shape[1]):
+                gap = rows[i, column] - centres[j, column]
+                total += gap * gap
+            if total < best:
+                best, second, labels[i] = total, best, j
+            elif total < second:
+                second = total
+        if not best * 1.0001 + 1e-30 < second < np.inf:
+            return False
+    return True

@@ -1,0 +1,42 @@
+"""Keeping work with the rows that a worker already holds."""
+
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+
+
+class RowsStayPut(SchedulerPlugin):
+    """Left to itself, the scheduler sends a kept block to whichever worker is idle.
+
+    The tie is loose, so a task still runs elsewhere when its worker is lost.
+    """
+
+    name = "rpdask-rows-stay-put"
+    idempotent = True
+
+    def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
+        self.scheduler = scheduler
+
+    def update_graph(self, scheduler: Scheduler, *, tasks: Any, **_: Any) -> None:
+        for task in filter(None, map(scheduler.tasks.get, filter(_is_ours, tasks))):
+            held = [
+                block
+                for block in task.dependencies
+                if block.who_has
+                and isinstance(block.key, tuple)
+                and block.key[1:2] == task.key[1:2]
+            ]
+            if held and not task.worker_restrictions:
+                holders = max(held, key=lambda block: block.nbytes).who_has or ()
+                task.worker_restrictions = {worker.address for worker in holders}
+                task.loose_restrictions = True
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **_: Any) -> None:
+        stealing = self.scheduler.extensions.get("stealing")
+        if finish == "processing" and stealing and _is_ours(key):
+            if (task := self.scheduler.tasks[key]).worker_restrictions:
+                stealing.remove_key_from_stealable(task)
+
+
+def _is_ours(key: Any) -> bool:
+    return isinstance(key, tuple) and str(key[0]).startswith("rpdask-")
