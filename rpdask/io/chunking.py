@@ -7,7 +7,7 @@ import dask.array as da
 # Counted in values, so that every dtype gets the same blocks: 16 MiB of float32.
 BLOCK_VALUES = 2**22
 # A stored run of rows up to this many blocks long stays whole.
-_LONGEST_RUN = 4
+LONGEST_RUN = 4
 # Work on a sparse row holds about this many dense values, however few the row stores.
 _SPARSE_FLOOR = 128
 
@@ -41,7 +41,7 @@ def regroup(array: da.Array, target: int) -> da.Array:
     """Whole rows in each block, with short runs joined and very long ones cut."""
     sizes: list[int] = []
     for run in joined(array.chunks[0], target):
-        sizes += even_runs(run, target) if run > _LONGEST_RUN * target else [run]
+        sizes += even_runs(run, target) if run > LONGEST_RUN * target else [run]
     return with_row_chunks(array, tuple(sizes))
 
 

@@ -11,8 +11,9 @@ import dask.array as da
 from rpdask.io import arrays
 from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
-from rpdask.io.location import Location
+from rpdask.io.location import Location, printable
 from rpdask.io.options import ReadOptions
+from rpdask.io.parts import reading
 
 # Format: the module that reads it, the libraries it needs, and its suffixes besides its name.
 _FORMATS: dict[str, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
@@ -41,8 +42,11 @@ def is_paths(source: Any) -> bool:
 
 def locate(source: Any, options: ReadOptions) -> list[Location]:
     """What exists at a path, a glob or a list of them."""
-    paths = [source] if is_path(source) else source
-    return [at for path in paths for at in Location.of(path, options.storage_options).matches()]
+    found = []
+    for path in [source] if is_path(source) else source:
+        with reading(printable(path)):
+            found += Location.of(path, options.storage_options).matches()
+    return found
 
 
 def read_source(source: Any, options: ReadOptions) -> Dataset:

@@ -58,6 +58,10 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
+    def _has_query(self) -> bool:
+        return self.path.startswith("http") and "?" in self.path
+
+    @property
     def basename(self) -> str:
         return posixpath.basename(printable(self.path))
 
@@ -102,16 +106,20 @@ class Location:
 
     def store(self) -> Any:
         """What zarr opens."""
+        if self._has_query:
+            raise ValueError(f"{self}: a URL with a query names one file, not a Zarr store")
         return self.path if self.local else self.fs.get_mapper(self.path)
 
     def is_zarr(self) -> bool:
-        return any((self / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+        names = () if self._has_query else ("zarr.json", ".zarray", ".zgroup")
+        return any((self / name).exists() for name in names)
 
     def matches(self) -> list["Location"]:
         """Itself if it exists, else what it matches as a glob."""
-        if self.exists():
+        # A web server need not answer for the folder of a Zarr store.
+        if self.exists() or self.is_zarr():
             return [self]
-        found = self.fs.glob(self.path) if has_magic(self.path) else []
+        found = self.fs.glob(self.path) if has_magic(self.path) and not self._has_query else []
         if not found:
             raise FileNotFoundError(f"{self}: no such file or folder")
         return self._in_order(found)

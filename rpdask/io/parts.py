@@ -5,18 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from math import prod
+from math import inf, prod
 from typing import Any
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 from dask.layers import ArrayBlockwiseDep, ArraySliceDep
+from dask.utils import format_bytes
 
-from rpdask.io.chunking import block_rows, even_runs, joined, regroup, sparse_width
+from rpdask.graphs.run import active_client
+from rpdask.io.chunking import LONGEST_RUN, block_rows, even_runs, joined, regroup, sparse_width
 from rpdask.io.location import printable
 
 Span = tuple[str, Callable[[Any], Any], slice]
+# Their errors are not OSErrors, but may pass as well.
+_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ def stack(parts: list[Part], width: int | None = None) -> da.Array:
     else:
         runs = (run for part in parts for run in part.runs or even_runs(part.shape[0], target))
         sizes = joined(runs, target)
+    if max(sizes) > LONGEST_RUN * target and first.nonzeros is None:
+        _require_room(first.name, max(sizes) * prod(first.shape[1:]) * meta.dtype.itemsize)
     spans = _Spans(parts, (tuple(sizes), *((length,) for length in first.shape[1:])))
     axes = tuple(range(meta.ndim))
     read = da.blockwise(
@@ -59,6 +65,18 @@ def stack(parts: list[Part], width: int | None = None) -> da.Array:
         new_axes=dict(zip(axes, spans.chunks, strict=True)), align_arrays=False,
     )  # fmt: skip
     return regroup(read, target)
+
+
+def _require_room(name: str, run_bytes: int) -> None:
+    """Refuse a stored run that would kill every worker that tried to decode it."""
+    client = active_client()
+    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
+    limit = max((worker["memory_limit"] or inf for worker in workers), default=inf)
+    if run_bytes > limit:
+        raise ValueError(
+            f"{name} has a chunk or row group of {format_bytes(run_bytes)} that must be decoded "
+            f"whole, but a worker has {format_bytes(int(limit))}; convert it with more memory"
+        )
 
 
 class _Spans(ArrayBlockwiseDep):
@@ -110,6 +128,7 @@ def reading(name: str) -> Iterator[None]:
         cause = printable(" ".join(str(error).split())) or type(error).__name__
         kinds = (FileNotFoundError, PermissionError, OSError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
+        kind = OSError if type(error).__module__.startswith(_NETWORK_LIBRARIES) else kind
         # A traceback would print the library's own message, with any URL in full.
         origin = None if "://" in str(error) else error
         raise kind(cause if cause.startswith(name) else f"{name}: {cause}") from origin

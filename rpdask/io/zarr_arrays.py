@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.sync import collect_aiterator
+from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import LocalStore
 
 from rpdask.io.chunking import even_runs
@@ -67,10 +68,11 @@ def _stored(array: zarr.Array) -> Callable[[str], bool]:
     if type(array.store) is LocalStore:
         folder = f"{array.store.root}/{prefix}"
         return lambda key: os.access(folder + key, os.F_OK)
-    if not array.store.supports_listing:
-        return lambda key: True
-    keys = set(collect_aiterator(array.store.list_prefix(prefix)))
-    return lambda key: prefix + key in keys
+    # A web server may offer no listing.
+    with suppress(FileNotFoundError, NotImplementedError):
+        if keys := set(collect_aiterator(array.store.list_prefix(prefix))):
+            return lambda key: prefix + key in keys
+    return lambda key: sync(array.store.exists(prefix + key))
 
 
 def _read_shards(array: zarr.Array, rows: slice) -> np.ndarray:

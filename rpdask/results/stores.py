@@ -73,7 +73,7 @@ def array_writes(
     attributes: dict[str, Any] | None = None,
 ) -> da.Array:
     """Create an array, and return the tasks that fill it: one a chunk, so each can be retried."""
-    chunks = tuple(map(min, chunks or in_long_runs(values).chunksize, values.shape))
+    chunks = tuple(np.minimum(chunks or in_long_runs(values).chunksize, values.shape).tolist())
     array = create_array(at, values.shape, chunks, values.dtype, dimensions, attributes)
     values = values.rechunk(chunks, method="tasks")
     axes = tuple(range(values.ndim))

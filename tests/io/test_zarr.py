@@ -71,6 +71,12 @@ def test_one_huge_uncompressed_chunk_is_read_in_parts(path, small_blocks):
     assert len(rows.dask) == rows.npartitions == 5
 
 
+def test_a_chunk_that_no_worker_could_hold_is_refused(path, client):
+    zarr.create_array(path, shape=(2**33, 64), chunks=(2**33, 64), dtype="f4")
+    with pytest.raises(ValueError, match=r"2\.00 TiB that must be decoded whole"):
+        open_array(path, fill_missing=True)
+
+
 def test_a_task_does_not_grow_with_the_array(tmp_path):
     def task_bytes(count):
         zarr.create_array(
