@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import locket
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 # These two flags let sums vectorise. The other fastmath flags would drop NaN checks.
 _FASTMATH = {"reassoc", "contract"}
@@ -29,11 +31,24 @@ class _FolderCache(FunctionCache):
         return (*super()._index_key(signature, codegen), _sources_digest(folder))
 
 
+def _compile_in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
+    """One process compiles, and the others load its work.
+
+    numba's cache has no lock, so two writers could also file one's code under the other's types.
+    """
+    with global_compiler_lock, ExitStack() as held:
+        with suppress(OSError):  # Some network file systems have no locks.
+            held.enter_context(locket.lock_file(lock))
+        return compile(signature)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, free of the GIL, and cached on disk where a folder is writable."""
     compiled = numba.njit(nogil=True, fastmath=_FASTMATH, error_model="numpy")(function)
     with suppress(RuntimeError):
         compiled._cache = _FolderCache(function)
+        lock = Path(compiled._cache.cache_path, f"{function.__module__}.{function.__name__}.lock")
+        compiled.compile = partial(_compile_in_turn, compiled.compile, lock)
     return compiled
 
 
