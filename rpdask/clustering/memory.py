@@ -8,7 +8,8 @@ from rpdask.clustering.sizes import SMALL_VALUES, Sizes
 from rpdask.graphs.blocks import FAN_IN
 from rpdask.graphs.run import cluster_memory, persist
 
-_LIBRARIES = 300 * 2**20
+# An idle worker that has imported NumPy, Dask, Zarr and numba.
+PROCESS_BYTES = 300 * 2**20
 _CACHE = 2**30
 
 
@@ -30,4 +31,4 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
     sample = min(n, 5 * sizes.sample // 4) * (4 * sizes.width + 64)
     sums = 8 * sizes.k * d
     in_flight = min(rows.numblocks[0], FAN_IN + 2 * threads)
-    return _LIBRARIES + threads * block + max(3 * sample, (in_flight + 4) * sums)
+    return PROCESS_BYTES + threads * block + max(3 * sample, (in_flight + 4) * sums)

@@ -3,15 +3,13 @@
 import dask.array as da
 from dask.utils import format_bytes
 
-from rpdask.clustering.memory import worker_bytes
+from rpdask.clustering.memory import PROCESS_BYTES, worker_bytes
 from rpdask.clustering.settings import Settings
 from rpdask.graphs.run import active_client
 from rpdask.io.arrays import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.jobs.steps import Fitting, Step
 
-# An idle worker that has imported NumPy, Dask, Zarr and numba.
-PROCESS_BYTES = 250 * 2**20
 # A block as stored, as decoded, and as worked on.
 _COPIES_OF_A_BLOCK = 3
 

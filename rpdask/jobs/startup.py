@@ -16,8 +16,8 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, Security, comm
 
+from rpdask.clustering.memory import PROCESS_BYTES
 from rpdask.jobs import late_dashboard
-from rpdask.jobs.memory import PROCESS_BYTES
 from rpdask.jobs.placement import Placement
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
