@@ -16,7 +16,8 @@ import numpy as np
 from benchmarks import tools
 from benchmarks.harness import arguments, best_time, hardware, peer_environment, print_table
 from benchmarks.trial import Trial
-from benchmarks.workloads import QUICK, WORKLOADS, Blobs, made
+from benchmarks.workloads import QUICK, WORKLOADS, blobs, made
+from rpdask.jobs.mixture import Mixture
 
 _LIMIT_SECONDS = 1800
 
@@ -27,56 +28,59 @@ def in_own_process(function: Callable, *args):
         return pool.submit(function, *args).result()
 
 
-def fit_in_memory(tool: str, blobs: Blobs) -> list:
+def fit_in_memory(tool: str, mixture: Mixture) -> list:
     from sklearn.cluster import KMeans
 
     from benchmarks.quality import mean_squared_error
     from rpdask import RPHash
 
-    rows, seconds, errors = blobs(), [], []
+    rows, seconds, errors = blobs(mixture), [], []
     for seed in range(5):
-        model = (RPHash if tool == "rpdask" else KMeans)(n_clusters=blobs.k, random_state=seed)
+        model = (RPHash if tool == "rpdask" else KMeans)(n_clusters=mixture.k, random_state=seed)
         seconds.append(best_time(partial(model.fit, rows), 3))
         errors.append(mean_squared_error(rows, model.cluster_centers_, model.labels_))
     return [tool, 1e3 * np.median(seconds), f"{np.median(errors):.5g}"]
 
 
 def small(quick: bool) -> None:
-    blobs = Blobs(500 if quick else 20_000, 16, 26, sd=0.5)
-    print(f"NumPy input, {blobs.n:,} x {blobs.d}, k = {blobs.k}, no client; median of 5 seeds\n")
-    rows = (in_own_process(fit_in_memory, tool, blobs) for tool in ("rpdask", "scikit-learn"))
+    mixture = Mixture(500 if quick else 20_000, 16, 26, sd=0.5)
+    shape = f"{mixture.rows:,} x {mixture.columns}"
+    print(f"NumPy input, {shape}, k = {mixture.k}, no client; median of 5 seeds\n")
+    rows = (in_own_process(fit_in_memory, tool, mixture) for tool in ("rpdask", "scikit-learn"))
     print_table(["Tool", "Milliseconds", "MSE"], rows)
 
 
-def predict_times(tool: str, blobs: Blobs) -> tuple[float, float]:
-    rows = blobs()
-    training = rows[:: max(1, blobs.n // (40 * blobs.k))]
+def predict_times(tool: str, mixture: Mixture) -> tuple[float, float]:
+    rows = blobs(mixture)
+    training = rows[:: max(1, mixture.rows // (40 * mixture.k))]
     if tool == "rpdask":
         from rpdask import RPHash
 
-        label = RPHash(n_clusters=blobs.k, random_state=0).fit(training).predict
+        label = RPHash(n_clusters=mixture.k, random_state=0).fit(training).predict
     else:
-        label = tools.trained_faiss(training, blobs.k).assign
+        label = tools.trained_faiss(training, mixture.k).assign
     return best_time(partial(label, rows[:1]), 1000), best_time(partial(label, rows), 2)
 
 
 def predict(quick: bool) -> None:
-    def compare(blobs: Blobs) -> list:
-        ours, theirs = (in_own_process(predict_times, tool, blobs) for tool in ("rpdask", "faiss"))
-        return [blobs.d, blobs.k, ours[0] * 1e6, theirs[0] * 1e6, ours[1], theirs[1]]
+    def compare(mixture: Mixture) -> list:
+        ours, theirs = (
+            in_own_process(predict_times, tool, mixture) for tool in ("rpdask", "faiss")
+        )
+        return [mixture.columns, mixture.k, ours[0] * 1e6, theirs[0] * 1e6, ours[1], theirs[1]]
 
     n, shapes = (2000, [(30, 20)]) if quick else (10**6, [(30, 20), (128, 256)])
     print("rpdask's `predict` against faiss's `assign`, on NumPy input\n")
     sizes = product(["one row, us", f"{n:,} rows, s"], ["rpdask", "faiss"])
     header = ["Columns", "k", *(f"{tool}, {size}" for size, tool in sizes)]
-    print_table(header, (compare(Blobs(n, d, k, sd=0.5)) for d, k in shapes))
+    print_table(header, (compare(Mixture(n, d, k, sd=0.5)) for d, k in shapes))
 
 
 def growth_in_n(quick: bool) -> None:
     from rpdask.jobs.startup import connect
 
     def measure(n: int) -> list:
-        workload = made(f"million-{n}", replace(WORKLOADS["million"].make, n=n))
+        workload = made(f"million-{n}", replace(WORKLOADS["million"].mixture, rows=n))
         seconds = best_time(partial(tools.rpdask, tools.Job(workload.path(), workload.k)), 2)
         return [n, seconds, seconds / n * 1e6]
 

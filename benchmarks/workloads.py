@@ -16,31 +16,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import zarr
 
+from rpdask.jobs.mixture import WORKLOADS as MIXTURES
+from rpdask.jobs.mixture import Mixture
+
 CHUNK_VALUES = 2**22
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
-@dataclass(frozen=True)
-class Blobs:
-    """Gaussian clusters sorted by cluster, with sizes in proportion to rank ** -skew."""
+def blobs(mixture: Mixture) -> np.ndarray:
+    from rpdask.jobs.made import made_rows  # Peers' processes are measured without Dask.
 
-    n: int
-    d: int
-    k: int
-    sd: float
-    skew: float = 0.0
-
-    def centers(self) -> np.ndarray:
-        return np.random.default_rng(0).uniform(-1, 1, (self.k, self.d)).astype(np.float32)
-
-    def __call__(self) -> np.ndarray:
-        shares = np.cumsum(1 / np.arange(1, self.k + 1) ** self.skew)
-        ends = np.rint(shares / shares[-1] * self.n).astype(int)
-        rows = np.random.default_rng(1).standard_normal((self.n, self.d), np.float32)
-        rows *= self.sd
-        for cluster, center in zip(np.split(rows, ends[:-1]), self.centers(), strict=True):
-            cluster += center
-        return rows
+    return made_rows(mixture).compute()
 
 
 def fashion_mnist() -> np.ndarray:
@@ -86,10 +72,13 @@ class Workload:
     name: str
     k: int
     make: Callable[[], np.ndarray]
+    mixture: Mixture | None = None
 
     @property
     def true_centers(self) -> np.ndarray | None:
-        return self.make.centers() if isinstance(self.make, Blobs) else None
+        from rpdask.jobs.made import true_centers
+
+        return true_centers(self.mixture) if self.mixture else None
 
     def path(self) -> Path:
         """Where the rows lie, after building them if this is their first use."""
@@ -110,8 +99,8 @@ class Workload:
         return zarr.open_array(self.path(), mode="r")[:]
 
 
-def made(name: str, blobs: Blobs) -> Workload:
-    return Workload(name, blobs.k, blobs)
+def made(name: str, mixture: Mixture) -> Workload:
+    return Workload(name, mixture.k, partial(blobs, mixture), mixture)
 
 
 def embeddings(name: str, k: int, model: str, tensor: str) -> Workload:
@@ -122,10 +111,7 @@ _WORDS = "embeddings.word_embeddings.weight"
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        made("original", Blobs(60_000, 1000, 20, sd=0.283)),
-        made("million", Blobs(1_000_000, 30, 20, sd=0.283)),
-        made("rare", Blobs(400_000, 128, 200, sd=0.35, skew=1.3)),
-        made("many", Blobs(500_000, 128, 1000, sd=0.5)),
+        *(made(name, mixture) for name, mixture in MIXTURES.items()),
         Workload("fashion", 100, fashion_mnist),
         embeddings("gpt2", 256, "openai-community/gpt2", "wte.weight"),
         embeddings("xlmr", 1000, "FacebookAI/xlm-roberta-base", f"roberta.{_WORDS}"),
@@ -137,7 +123,7 @@ WORKLOADS = {
 }
 
 # Small enough to check in seconds that a benchmark runs.
-QUICK = made("quick", Blobs(5000, 32, 8, sd=0.283))
+QUICK = made("quick", Mixture(5000, 32, 8, sd=0.283))
 
 
 if __name__ == "__main__":

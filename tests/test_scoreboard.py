@@ -6,14 +6,15 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from benchmarks.quality import mean_squared_error, missed
-from benchmarks.workloads import Blobs, made
+from benchmarks.workloads import made
+from rpdask.jobs.mixture import Mixture
 
 
 def test_made_workloads_are_stored_sorted_with_their_true_centers(tmp_path, monkeypatch):
     monkeypatch.setenv("RPDASK_BENCH_DATA", str(tmp_path))
-    workload = made("skewed", Blobs(1100, 16, 3, sd=0.01, skew=1))
+    workload = made("skewed", Mixture(1100, 16, 3, sd=0.01, skew=1))
     labels = cdist(workload.rows(), workload.true_centers).argmin(axis=1)
-    np.testing.assert_array_equal(labels, np.repeat([0, 1, 2], [600, 300, 200]))
+    np.testing.assert_array_equal(labels, np.repeat([0, 1, 2], [599, 301, 200]))
     assert [path.name for path in tmp_path.iterdir()] == ["skewed.zarr"]
 
 
