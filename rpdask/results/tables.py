@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from itertools import chain
 from math import prod
-from typing import Any
+from typing import IO, Any
 
 import dask.array as da
 import numpy as np
@@ -44,8 +44,9 @@ class TableWriter:
         rows, grid = self.dataset.rows, self.dataset.grid
         numbers = da.arange(rows.shape[0], chunks=rows.chunks[:1], dtype=np.int64)
         columns = {"id": numbers if self.dataset.ids is None else self.dataset.ids, **columns}
-        for axis, name in enumerate(grid.dimensions if grid else ()):
-            assert grid is not None
+        if grid is None:
+            return columns
+        for axis, name in enumerate(grid.dimensions):
             named = grid.coords is not None and name in grid.coords
             ticks = grid.coords[name].to_numpy() if named else np.arange(grid.shape[axis])
             columns[f"{name}_" if name in columns else name] = numbers.map_blocks(
@@ -99,21 +100,24 @@ def read_piece(piece: Location, filters: Any = None) -> pa.Table:
 def write_tables(file: Location, tables: Iterator[pa.Table], mark: dict[str, Any]) -> None:
     """One file from tables of one schema, in the format that its suffix names."""
     first = next(tables)
+    schema, tables = first.schema.with_metadata({KEY: json.dumps(mark)}), chain([first], tables)
     with file.open("wb") as stream:
         if file.suffix == ".csv":
-            header = io.StringIO()
-            csv.writer(header, lineterminator="\n").writerow(
-                _inert(pa.array(first.column_names)).to_pylist()
-            )
-            stream.write(header.getvalue().encode())
-            for table in chain([first], tables):
-                inert = pa.table(list(map(_inert, table.columns)), table.column_names)
-                arrow_csv.write_csv(inert, stream, arrow_csv.WriteOptions(include_header=False))
+            _write_csv(stream, schema.names, tables)
             return
-        schema = first.schema.with_metadata({KEY: json.dumps(mark)})
         with pq.ParquetWriter(stream, schema, use_dictionary=["label"]) as writer:
-            for table in chain([first], tables):
+            for table in tables:
                 writer.write_table(table)
+
+
+def _write_csv(stream: IO[bytes], names: list[str], tables: Iterator[pa.Table]) -> None:
+    # Arrow would quote every name.
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(_inert(pa.array(names)).to_pylist())
+    stream.write(header.getvalue().encode())
+    for table in tables:
+        inert = pa.table(list(map(_inert, table.columns)), names)
+        arrow_csv.write_csv(inert, stream, arrow_csv.WriteOptions(include_header=False))
 
 
 def _inert(column: Any) -> Any:

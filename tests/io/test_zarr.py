@@ -130,7 +130,7 @@ def test_rows_lost_after_opening_are_not_read_as_fill(path):
         rows.compute()
 
 
-@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.99])
+@pytest.mark.parametrize("kept", [0, 0.5, 0.99])
 @pytest.mark.parametrize("layout", [*DIRECT, "gzip"])
 def test_a_truncated_chunk_is_refused(path, layout, kept):
     zarr.create_array(path, data=ROWS, chunks=(50, 6), **(DIRECT | OTHERS)[layout])

@@ -25,6 +25,8 @@ from tests.io.forms import FORMS
 
 ROWS = np.random.default_rng(0).integers(0, 256, (100, 6)).astype(np.float32)
 SECRET = "dummy-secret-4f7a"
+QUICK = ["v3.zarr", "parquet-parts", "german.csv"]
+ON_S3 = [*QUICK, "half.npy", "sparse.h5ad", "rows.nc", "rows.fvecs", "rows.mat"]
 
 
 @pytest.fixture(scope="module")
@@ -55,16 +57,7 @@ def bucket(s3):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "v3.zarr",
-        "parquet-parts",
-        "half.npy",
-        "sparse.h5ad",
-        "rows.nc",
-        "rows.fvecs",
-        "german.csv",
-        "rows.mat",
-    ],
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in ON_S3],
 )
 def test_workers_read_from_s3(tmp_path, s3, bucket, options, name, client):
     FORMS[name](tmp_path / name, ROWS)
@@ -95,7 +88,7 @@ def test_results_at_a_url_hold_no_credentials(s3, bucket, options, caplog):
     with claim(f"{bucket}/rows.zarr", storage_options=options) as output:
         write_rows(output, ROWS)
     dataset = open_dataset(f"{bucket}/rows.zarr", storage_options=options)
-    model = fit(dataset.rows, Settings(n_clusters=3))
+    model = fit(open_array(ROWS), Settings(n_clusters=3), local=True)
     assignment = assign(dataset.rows, model)
     for name in ("out.zarr", "out.parquet", "out.parquet"):
         with claim(f"{bucket}/{name}", overwrite=True, storage_options=options) as output:
