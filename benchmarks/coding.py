@@ -1,7 +1,7 @@
 """Sparse coding beside SPAMS and scikit-learn, each in its own process with the same threads.
 
-Needs spams-bin. On two slow cores the default parts take about four minutes, of which
-scikit-learn's dictionary learning takes over one. `--parts learning16` takes half an hour.
+Needs spams-bin. On two slow cores, allow one or two minutes a part, and several for `learning`,
+nearly all of them scikit-learn's. `learning16`, which is not among the defaults, takes far longer.
 """
 
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 
 from benchmarks.harness import arguments, best_time, hardware, peer_environment, print_table, timed
 from benchmarks.speed import in_own_process
@@ -78,7 +79,7 @@ def problems(quick: bool) -> Iterator[Problem]:
     normal = np.random.default_rng(0).standard_normal
     for name, n_atoms, d, rows, alpha, shared in [
         ("20 atoms x 30", 20, 30, 100_000, 0.05, 0),
-        ("4096 atoms x 768", 4096, 768, 100, 0.1, 0),
+        ("4096 atoms x 768", 4096, 768, 400, 0.1, 0),
         ("many non-zeros, 1024 x 256", 1024, 256, 500, 0.04, 0),
         ("atoms correlated 0.99, 256 x 64", 256, 64, 10_000, 0.01, 10),
     ]:
@@ -235,7 +236,10 @@ def learn(tool: str, name: str, quick: bool) -> tuple[float, np.ndarray]:
         warnings.simplefilter("ignore")
         model = MiniBatchDictionaryLearning(n_atoms, alpha=alpha, n_jobs=threads(), random_state=0)
         model.set_params(**{"max_iter": 1} if quick else {})
-    return timed(lambda: model.fit(rows).components_)
+    try:
+        return timed(lambda: model.fit(rows).components_)
+    finally:
+        get_reusable_executor().shutdown()  # Idle joblib workers would keep this process alive.
 
 
 def learning(quick: bool, name: str = "patches8") -> Table:

@@ -1,6 +1,7 @@
 """The two solvers that work from the Gram matrix of the atoms."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,10 @@ class _Memory(threading.local):
 
 
 class GramSolver:
-    def __init__(self, problem: Problem, precision: Any, tol: float) -> None:
-        self._plain, self._problem, self._tol = problem, with_gram(problem, precision), tol
+    def __init__(
+        self, problem: Problem, precision: Any, tol: float, each: Callable[..., Any]
+    ) -> None:
+        self._plain, self._problem, self._tol = problem, with_gram(problem, precision, each), tol
         rank = problem.n_atoms if problem.ridges.any() else problem.n_features
         self._memory = _Memory(self._problem, min(problem.n_atoms, rank, LARGEST_SUPPORT) + 1)
 

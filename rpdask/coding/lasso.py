@@ -50,6 +50,8 @@ class Lasso:
             codes = self._solve_tile(dense(signals[first : first + step]), start + first)
             return codes._replace(values=codes.values.astype(dtype, copy=False))
 
+        if pool and self._gram_fits(np.float32):
+            self._solver(np.float32, pool.map)  # Or one thread would make it while the rest wait.
         each = pool.map if pool and n > step else map
         return Codes.stack(list(each(solve_from, range(0, n, step))))
 
@@ -82,11 +84,11 @@ class Lasso:
     def _problem(self) -> Problem:
         return make_problem(self.atoms, self.penalty.alpha, self.penalty.l2, self.penalty.positive)
 
-    def _solver(self, precision: type) -> GramSolver:
+    def _solver(self, precision: type, each: Callable[..., Any] = map) -> GramSolver:
         with self._lock:
             if precision not in self._solvers:
                 with one_blas_thread:
-                    solver = GramSolver(self._problem, precision, self.penalty.tol)
+                    solver = GramSolver(self._problem, precision, self.penalty.tol, each)
                 self._solvers[precision] = solver
             return self._solvers[precision]
 

@@ -1,6 +1,7 @@
 """The arrays that the solvers read and the ones they work in, padded to whole vectors."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ SCANNED, LONG, SHORT = 64, 32, 8
 PANEL = 4 * VECTOR
 
 _CACHE_LINE = 64
+# Rows of the Gram matrix in one matrix product.
+_BAND = 256
 
 
 class Problem(NamedTuple):
@@ -118,13 +121,20 @@ def make_problem(atoms: np.ndarray, alpha: float, l2: float, positive: bool) -> 
     )
 
 
-def with_gram(problem: Problem, precision: Any) -> Problem:
+def with_gram(problem: Problem, precision: Any, each: Callable[..., Any] = map) -> Problem:
+    """`each` is a `map` that may use threads, which then changes no bit of the result."""
     n_atoms, stride = problem.n_atoms, _odd_stride(problem.span, precision)
     rough = problem.atoms[:, : problem.n_features].astype(precision)
     panels = aligned_zeros((problem.span // PANEL, problem.n_features, PANEL), precision)
     panels[...] = rough.reshape(-1, PANEL, problem.n_features).transpose(0, 2, 1)
     gram = aligned_zeros((n_atoms, stride), precision)
-    np.matmul(rough[:n_atoms], rough[:n_atoms].T, out=gram[:, :n_atoms])
+
+    def fill_band(first: int) -> None:
+        last = min(first + _BAND, n_atoms)
+        np.matmul(rough[first:last], rough[:last].T, out=gram[first:last, :last])
+        gram[:first, first:last] = gram[first:last, :first].T
+
+    list(each(fill_band, range(0, n_atoms, _BAND)))
     gram[np.diag_indices(n_atoms)] += problem.ridges
     limits = np.finfo(precision)
     thresholds = aligned_zeros(problem.span, precision)
