@@ -60,7 +60,8 @@ def run_passes(
     local: bool,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Plan, list[Found], list[Clusters]]:
-    sizes = Sizes(*map(int, rows.shape), k=max(settings.nominal_k for settings in asked))
+    n, d = map(int, rows.shape)
+    sizes = Sizes(n, d, max(settings.nominal_k for settings in asked))
     cores = host_threads(local)
     plan = compute("pilot", plan_graph(rows, weights, asked[0], sizes), local=local)[0].item()
 

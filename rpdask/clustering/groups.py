@@ -9,6 +9,7 @@ import numpy as np
 from rpdask.clustering.frame import Frame, squared_lengths
 from rpdask.clustering.nearest import nearest_neighbours
 from rpdask.clustering.threads import Threads
+from rpdask.clustering.tiles import DenseTile
 from rpdask.kernels.moves import merge_cheapest
 
 _WARD_NEIGHBOURS = 12
@@ -38,9 +39,14 @@ class Groups:
     def __getitem__(self, which: Any) -> "Groups":
         return Groups(self.means[which], self.masses[which], self.errors[which])
 
-    def standard(self, frame: Frame, dtype: Any = np.float64) -> "Groups":
-        means = frame.standard(self.means).astype(dtype, copy=False)
-        return Groups(means, self.masses, self.errors * frame.scale**2)
+    def standard(self, frame: Frame) -> "Groups":
+        return Groups(frame.standard(self.means), self.masses, self.errors * frame.scale**2)
+
+    def as_points(self, frame: Frame) -> "Groups":
+        """In the float32 standard coordinates that a search takes."""
+        return Groups(
+            DenseTile(self.means, frame).standard, self.masses, self.errors * frame.scale**2
+        )
 
     def placed(self, numbers: np.ndarray, means: np.ndarray) -> "Groups":
         """These groups at the given `numbers`, among empty groups that have the given `means`."""

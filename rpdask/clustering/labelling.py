@@ -167,7 +167,10 @@ def _codes(start: int, block: Any, hashing: tuple[Frame, Hasher]) -> tuple[np.nd
 
 
 def _add_totals(parts: list[Totals]) -> Totals:
-    return Totals(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
+    sums: dict[str, Any] = {
+        name: sum(vars(part)[name] for part in parts) for name in vars(parts[0])
+    }
+    return Totals(**sums)
 
 
 def _announce(totals: Totals) -> Totals:

@@ -52,19 +52,22 @@ def without_noise(points: Groups, seeds: np.ndarray, k: int, search: Search) -> 
         kept = partition.residuals <= reaches[partition.labels]
         if kept.sum() < k or partition.weights[kept].sum() < points.masses.sum() / 2:
             break
+        is_clean = partition.masses[is_noise].sum() <= 0.005 * partition.masses.sum()
         partition = Partition(partition.points[kept], partition.labels[kept], search.threads)
-        if not is_noise.any():
+        if is_clean:
             break
         partition = search.anew().settle(partition, size)
     return partition
 
 
 def _noise_clusters(partition: Partition, radii: np.ndarray) -> np.ndarray:
-    logs = np.log(radii)
+    # A mean sits closer to its own few rows than it would to new ones.
+    counts = np.bincount(partition.labels)
+    logs = np.log(radii * np.sqrt((counts + 1) / np.maximum(counts - 1, 1)))
     usual = _quantile(logs, partition.masses, 0.5)
     spread = 1.48 * _quantile(np.abs(logs - usual), partition.masses, 0.5)
     wide = logs - usual > max(_CLUSTER_LIMIT * spread, np.log(_ALIKE))
-    lone = np.bincount(partition.labels) < _FEW_ROWS
+    lone = counts < _FEW_ROWS
     return wide | (
         lone & (partition.masses < 0.1 * _quantile(partition.masses, partition.masses, 0.5))
     )

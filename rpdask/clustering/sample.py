@@ -43,18 +43,13 @@ class Sample:
             runners_up = np.partition(np.hstack(keys), -size - 1)[:, -size - 1]
             thresholds = np.maximum(thresholds, runners_up)
         kept = [(key > thresholds[:, None]).any(axis=0) for key in keys]
-        return cls(
-            *(
-                np.concatenate(
-                    [
-                        _where(getattr(part, name), keep)
-                        for part, keep in zip(parts, kept, strict=True)
-                    ]
-                )
-                for name in ("points", "norms", "codes", "weights", "draws")
-            ),
-            thresholds,
-        )
+
+        def joined(name: str) -> np.ndarray:
+            pairs = zip(parts, kept, strict=True)
+            return np.concatenate([_where(getattr(part, name), keep) for part, keep in pairs])
+
+        names = "points", "norms", "codes", "weights", "draws"
+        return cls(**{name: joined(name) for name in names}, thresholds=thresholds)
 
     def standing_for_all(self) -> tuple["Sample", np.ndarray]:
         """Weigh each row by the rows that it stands for, and join equal rows.

@@ -24,7 +24,7 @@ _HOPELESS, _CLEAR = 0.15, 1.5
 _LEAST_SAVED = 3e-4
 # Failures are put up with until their rounds would add up to this many multiply-adds.
 _PATIENCE = 4e7
-_MOST_FAILURES, _MOST_SWAPS = 12, 24
+_MOST_FAILURES, _MOST_SWAPS, _SWAPPED_CLUSTERS = 12, 24, 16_000
 
 
 class Search:
@@ -116,9 +116,10 @@ class Search:
                 return partition
             # Weak offers wait for the next step, when the strong ones may be split again.
             gains = offers.gains[chosen]
-            grown = offers.taken(chosen[gains >= gains[len(gains) // 4] / 4])
+            weak = gains[min(len(partition) // 4, len(gains) - 1)] / 4
+            grown = offers.taken(chosen[gains >= weak])
             if len(grown) <= len(partition):  # Misfits can empty a cluster; a split cannot.
-                grown = offers.taken(offers.gains[: len(partition)].argmax(keepdims=True))
+                grown = offers.taken(np.argsort(offers.gains[: len(partition)])[-1:])
             if len(grown) <= len(partition):
                 return partition
             partition = grown
@@ -132,7 +133,7 @@ class Search:
     def _swap(self, partition: Partition) -> Partition:
         k, failures = len(partition), 0
         patience = np.clip(_PATIENCE / (partition.rows.size * k), 1, _MOST_FAILURES)
-        for _ in range(_MOST_SWAPS):
+        for swap in range(1, _MOST_SWAPS + 1):
             if self._spent or failures >= patience or k == 1:
                 break
             is_clear = False
@@ -140,7 +141,7 @@ class Search:
                 trial = self._thrown(partition)
             else:
                 offers = Offers(partition, self.rng)
-                chosen = offers.best(max(k // 2, min(k - 1, 4)))
+                chosen = offers.best(max(min(k // 2, 512), k // 8, min(k - 1, 4)))
                 gains, costs = offers.gains[chosen], partition.merge_worths(len(chosen))
                 if not (gains > _HOPELESS * costs).any():
                     break
@@ -155,6 +156,9 @@ class Search:
                 partition = trial
             self._record(partition)
             failures += saved < _LEAST_SAVED and not is_clear
+            # Among thousands of clusters some offer always stands out, so only savings count.
+            if swap * k > _SWAPPED_CLUSTERS and saved < 0.01:
+                break
         return partition
 
     def _thrown(self, partition: Partition) -> Partition:

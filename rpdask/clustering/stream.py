@@ -87,6 +87,6 @@ def _rows_as_groups(
 def _condensed(groups: Groups, count: int, settings: Settings) -> Groups:
     if len(groups) <= count:
         return groups
-    points = groups.standard(Frame.around(groups.means), np.float32)
+    points = groups.as_points(Frame.around(groups.means))
     with Threads(host_threads(local=True)) as threads:
         return groups.pooled(Search(threads, settings.seed, 0).roughly(points, count).labels)

@@ -84,7 +84,7 @@ def merge(
     groups = Groups.stack(summaries)
     frame = Frame.around(groups.means)
     order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
-    points = groups[order].standard(frame, np.float32)
+    points = groups[order].as_points(frame)
     with Threads(host_threads(local=True)) as threads:
         search = Search(threads, settings.seed, settings.max_iter)
         if init is None:

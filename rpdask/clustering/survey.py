@@ -37,7 +37,7 @@ def survey_block(start: int, block: Any, weights: Any, plan: Plan, size: int, se
         chances = 1 - stream.random(len(counted))
         keys = priorities(counted, tile.norms, chances)
         kept = np.flatnonzero((keys > plan.thresholds[:, None]).any(axis=0))
-        rest = (values[kept] for values in (tile.norms, codes, counted, chances))
+        rest = tile.norms[kept], codes[kept], counted[kept], chances[kept]
         samples.append(Sample(tile.sketch(plan.basis, kept), *rest, plan.thresholds))
     sample = Sample.merge(samples, size)
     return Survey(Counts.of(table), sample, block.shape[0], valid, first_invalid)

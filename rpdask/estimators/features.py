@@ -9,7 +9,7 @@ from rpdask.io import Dataset
 class FeatureAware(BaseEstimator):
     def _set_features(self, count: int, columns: list[str] | None) -> None:
         self.n_features_in_ = count
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns is not None:
             self.feature_names_in_ = np.array(columns, object)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -44,6 +44,9 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         In `partial_fit`, the number of new rows that halves the weight of older ones.
     random_state : int, RandomState or None
     """
+
+    # A stream stays a Summary until its centres are asked for.
+    _model: Model | Summary
 
     def __init__(
         self,
@@ -184,7 +187,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         if isinstance(state := self._model, Summary):
             init = centres_of(self.init)
             self._model = summary.merge([state], self._stream_settings, init, stream=state)
-        return self._model
+        return cast(Model, self._model)
 
     @property
     def labels_(self) -> Any:

@@ -79,7 +79,7 @@ def tree_reduce(
     With `only`, the other blocks are never computed.
     """
     token = uuid4().hex
-    tasks = {}
+    tasks: dict[Any, Task] = {}
     keys = list(flatten(partials.__dask_keys__()))
     if only is not None:
         keys = [keys[i] for i in only]
@@ -92,7 +92,8 @@ def tree_reduce(
     constants = [arg for arg in finish_args if isinstance(arg, Delayed)]
     args = (TaskRef(arg.key) if isinstance(arg, Delayed) else arg for arg in finish_args)
     tasks[(top,)] = Task((top,), _finish, finish, TaskRef(keys[0]), *args)
-    graph = HighLevelGraph.from_collections(top, tasks, dependencies=[partials, *constants])
+    inputs: list[Any] = [partials, *constants]
+    graph = HighLevelGraph.from_collections(top, tasks, dependencies=inputs)
     return da.Array(graph, top, (), meta=np.empty((), object))
 
 

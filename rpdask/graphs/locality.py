@@ -19,13 +19,7 @@ class RowsStayPut(SchedulerPlugin):
 
     def update_graph(self, scheduler: Scheduler, *, tasks: Any, **_: Any) -> None:
         for task in filter(None, map(scheduler.tasks.get, filter(_is_ours, tasks))):
-            held = [
-                block
-                for block in task.dependencies
-                if block.who_has
-                and isinstance(block.key, tuple)
-                and block.key[1:2] == task.key[1:2]
-            ]
+            held = [block for block in task.dependencies if block.who_has and _is_own(block, task)]
             if held and not task.worker_restrictions:
                 holders = max(held, key=lambda block: block.nbytes).who_has or ()
                 task.worker_restrictions = {worker.address for worker in holders}
@@ -33,9 +27,14 @@ class RowsStayPut(SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **_: Any) -> None:
         stealing = self.scheduler.extensions.get("stealing")
-        if finish == "processing" and stealing and _is_ours(key):
-            if (task := self.scheduler.tasks[key]).worker_restrictions:
-                stealing.remove_key_from_stealable(task)
+        is_starting = finish == "processing" and _is_ours(key)
+        if stealing and is_starting and (task := self.scheduler.tasks[key]).worker_restrictions:
+            stealing.remove_key_from_stealable(task)
+
+
+def _is_own(block: Any, task: Any) -> bool:
+    """A block in the task's own position, unlike a constant that all tasks share."""
+    return isinstance(block.key, tuple) and block.key[1:2] == task.key[1:2]
 
 
 def _is_ours(key: Any) -> bool:

@@ -110,7 +110,7 @@ def try_splits(
                 stays |= not leaves[row]
                 if leaves[row]:
                     part = np.float32(weights[row] / masses[group])
-                    share += part
+                    share += float(part)
                     for column in range(width):
                         moved[column] += part * (rows[row, column] - centre[column])
             if not (stays and 0 < share < 1):

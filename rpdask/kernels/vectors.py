@@ -8,13 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from rpdask.kernels.simd import VECTOR
 
 LANES = 2 * VECTOR
+
+# Untyped, since callers leave out the first parameter, which is numba's own.
+intrinsic: Any = extending.intrinsic
 
 _INDEX = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
