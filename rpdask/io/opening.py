@@ -79,7 +79,10 @@ def _check_shape(dataset: Dataset) -> None:
             "feature, or (1, -1) for one row"
         )
     if len(shape) > 2:
-        raise ValueError(f"{name} has shape {shape}: set feature_dim to the axis of the features")
+        raise ValueError(
+            f"{name} has shape {shape}: reshape it to rows, or name the axis of the features with "
+            "rpdask.open_dataset(..., feature_dim=) or --feature-dim"
+        )
 
 
 def _with_weights(dataset: Dataset, options: ReadOptions) -> Dataset:
