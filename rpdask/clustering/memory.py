@@ -22,7 +22,10 @@ def cached(rows: da.Array) -> da.Array:
 
 
 def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
-    """The peak of a worker that runs `threads` tasks at a time. It does not grow with n."""
+    """The peak of a worker that runs `threads` tasks at a time. It does not grow with n.
+
+    Rows that `cached` keeps come on top, but Dask spills those when memory is short.
+    """
     n, d = map(int, rows.shape)
     sizes = Sizes(n, d, min(settings.nominal_k, n))
     height = max(rows.chunks[0])
@@ -31,4 +34,5 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
     sample = min(n, 5 * sizes.sample // 4) * (4 * sizes.width + 64)
     sums = 8 * sizes.k * d
     in_flight = min(rows.numblocks[0], FAN_IN + 2 * threads)
-    return PROCESS_BYTES + threads * block + max(3 * sample, (in_flight + 4) * sums)
+    pilot = 6 * 4 * len(sizes.pilot_rows) * d
+    return PROCESS_BYTES + threads * block + max(pilot, 3 * sample, (in_flight + 4) * sums)

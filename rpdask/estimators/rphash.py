@@ -14,6 +14,7 @@ from rpdask.clustering.fit import fit
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary, Totals
 from rpdask.clustering.settings import Settings
+from rpdask.dictionaries import atoms_of
 from rpdask.estimators.features import FeatureAware
 from rpdask.estimators.labels import KeptLabels
 from rpdask.graphs.run import compute
@@ -105,14 +106,24 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         self._stream_settings = settings
         return self._hold(replace(state, columns=columns))
 
-    def summarize(self, X: Any, sample_weight: Any = None, min_rows: int = 10) -> Summary:
-        """What a site can share of X: sums over groups of at least `min_rows` rows."""
+    def summarize(
+        self, X: Any, sample_weight: Any = None, min_rows: int = 10, path: Any = None
+    ) -> Summary:
+        """What a site can share of X: sums over groups of at least `min_rows` rows.
+
+        With `path`, the summary is also stored there, for `merge` at another site.
+        """
+        from rpdask.results.records import save_record
+
         data = open_dataset(X, weights=sample_weight)
         rows = data.rows if data.in_memory else cached(data.rows)
         made = summary.summarize(
             rows, self._settings(), min_rows=min_rows, weights=data.weights, local=data.in_memory
         )
-        return replace(made, columns=data.columns)
+        made = replace(made, columns=data.columns)
+        if path is not None:
+            save_record(path, "summary", made)
+        return made
 
     def merge(self, summaries: Any) -> "RPHash":
         """Fit to the summaries of several sites, given as objects or as paths."""
@@ -291,12 +302,12 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
 
 def centres_of(init: Any) -> np.ndarray | None:
-    from rpdask.dictionaries import atoms_of
-
     if hasattr(init, "fit"):
         check_is_fitted(init)
         return init.cluster_centers_
-    return None if init is None else atoms_of(init)
+    if isinstance(init, str) and init in ("k-means++", "random"):
+        raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
+    return None if init is None else atoms_of(init, "init")
 
 
 def _settled(lazy: Any, data: Dataset) -> Any:

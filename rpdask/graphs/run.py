@@ -91,7 +91,11 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, local: bool, keep: bool) ->
     rows = int(rows)
     emit("phase", phase=phase, rows=rows)
     start = time.perf_counter()
-    graph, keys = flat_graph(lazy), [collection.__dask_keys__() for collection in lazy]
+    # Fusing saves transfers, and data in this process has none.
+    graph, keys = (
+        flat_graph(lazy, fuse=not local),
+        [collection.__dask_keys__() for collection in lazy],
+    )
     progress = Progress(phase, rows, graph) if listeners() else None
     try:
         # Also held here, since only this thread can override a limit that its caller has set.
@@ -112,7 +116,7 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, local: bool, keep: bool) ->
 def _run_here(graph: Graph, keys: list[Any], local: bool) -> Any:
     if not local and dask.config.get("scheduler", None):
         return get_scheduler()(graph, keys)
-    if len(graph) == 1:
+    if not any(isinstance(key, tuple) and any(key[1:]) for key in graph):  # A single block.
         return dask.local.get_sync(graph, keys)
     # A pool of our own, so that no task is still writing once an error is raised.
     with ThreadPoolExecutor(host_threads(local=True)) as pool:

@@ -76,10 +76,12 @@ def _may_pass(error: Exception) -> bool:
     return type(error).__module__.partition(".")[0] in _NETWORK_LIBRARIES
 
 
-def flat_graph(collections: Sequence[Any]) -> Graph:
+def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
     """Optimise the collections together, so that they share their reads whatever their types."""
     keys = list(flatten([collection.__dask_keys__() for collection in collections]))
     merged = HighLevelGraph.merge(*(collection.__dask_graph__() for collection in collections))
+    if not fuse:
+        return convert_legacy_graph(dict(merged.cull(keys)))
     graph = convert_legacy_graph(dict(da.optimize(merged, keys)))
     # Dask names a fused chain after all its members, and points to it from the old key. Undoing
     # that keeps names readable and saves a scheduler round trip for every block.

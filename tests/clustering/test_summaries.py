@@ -27,6 +27,13 @@ def test_sites_with_different_clusters_merge_to_the_whole(rows, k):
     assert model.cluster_sizes_.sum() == pytest.approx(len(rows))
 
 
+def test_stored_summaries_merge_as_those_in_memory(tmp_path):
+    model, paths = RPHash(4, random_state=0), [tmp_path / "a.zarr", tmp_path / "b.zarr"]
+    sites = np.array_split(blobs(1000, 5, 4)[0], 2)
+    held = [model.summarize(site, path=path) for site, path in zip(sites, paths, strict=True)]
+    assert np.array_equal(model.merge(held).cluster_centers_, model.merge(paths).cluster_centers_)
+
+
 def test_a_summary_is_bounded_and_keeps_the_moments():
     for n in (2000, 40_000):
         rows = blobs(n, 6, 5)[0].astype(np.float64)
