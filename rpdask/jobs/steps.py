@@ -20,6 +20,11 @@ def _output(text: str, *default: Any) -> Any:
     return option(text, *default, short="o")
 
 
+def _require_centres(clustering: str) -> None:
+    if (suffix := PurePath(clustering).suffix.lower()) in (".parquet", ".csv"):
+        raise ValueError(f"a {suffix} result holds no centres; cluster to a .zarr output instead")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
     output: str = _output("the result, a .zarr folder")
@@ -186,6 +191,10 @@ class Predict(Labelling):
     on_invalid: OnInvalid | None = option("refuse or skip NaN and inf; else as fitted", None)
     outliers: bool | None = option("label outliers as -1; else as fitted", None)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_centres(self.model)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stream(Fitting):
@@ -197,6 +206,7 @@ class Stream(Fitting):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "half_life")
+        _require_centres(self.model or "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -265,6 +275,7 @@ class Report(Step):
     uses_cluster = False
 
     def __post_init__(self) -> None:
+        _require_centres(self.result)
         beside = self.result.rstrip("/").removesuffix(".zarr") + ".html"
         object.__setattr__(self, "output", self.output or beside)
         super().__post_init__()
