@@ -98,4 +98,6 @@ def foretell(steps: Sequence[Step], due: Sequence[bool], threads: int) -> None:
 
 
 def heading(step: Step) -> dict[str, str]:
-    return {"step": step.name, "output": ", ".join(map(str, step.targets()))}
+    # Whole paths, because a batch's own are relative to its file and not to the user's folder.
+    outputs = (output.path if output.local else str(output) for output in step.targets())
+    return {"step": step.name, "output": ", ".join(outputs)}

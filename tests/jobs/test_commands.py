@@ -159,6 +159,11 @@ def test_refusals(refusal, blobs, tmp_path, line, message):
     assert "hunter2" not in said
 
 
+def test_an_output_is_shown_by_its_whole_path(attempt, tmp_path):
+    (step,) = attempt("generate -o data.zarr --dry-run").of_kind("step")
+    assert step["output"] == str(tmp_path / "data.zarr")
+
+
 @pytest.mark.parametrize(("flags", "center"), [("", 5), ("--half-life 50", 10)])
 def test_a_stream_is_continued(rpdask, flags, center):
     np.save("monday.npy", np.random.default_rng(0).normal(0, 0.1, (500, 3)))
