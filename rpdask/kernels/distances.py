@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.jit import helper, kernel
-from rpdask.kernels.vectors import (
-    LANES,
+from rpdask.kernels.lanes import (
+    advance,
+    filled,
+    four_columns,
     load,
-    load_four_columns,
     multiply_add,
-    splat,
+    pointers,
     store,
-    subtract,
-    where_less,
+    where_greater,
 )
+from rpdask.kernels.simd import VECTOR
 
+# Two registers for each of six centres leave four of AVX2's sixteen for the operands.
+LANES = 2 * VECTOR
 # Up to this width, (x - c)^2 costs little more than x.c and cannot cancel.
-NARROW = 8
+_NARROW = 8
 # |x|^2 + |c|^2 - 2 x.c is kept only while it is at least this share of |x|^2.
 _CANCELLATION = 1e-3
 
@@ -36,32 +39,34 @@ def _new_panel(width: int) -> np.ndarray:
 
 @helper
 def _pack(rows: np.ndarray, offsets: np.ndarray, panel: np.ndarray) -> None:
+    source, starts, target = pointers((rows, offsets, panel))
     width = rows.shape[1]
     whole = width - width % 4
     for column in range(0, whole, 4):
-        a, b, c, d = load_four_columns(rows, offsets, column)
-        store(panel, column * LANES, a)
-        store(panel, (column + 1) * LANES, b)
-        store(panel, (column + 2) * LANES, c)
-        store(panel, (column + 3) * LANES, d)
+        a, b, c, d = four_columns(advance(source, column), starts, LANES)
+        store(target, column * LANES, a)
+        store(target, (column + 1) * LANES, b)
+        store(target, (column + 2) * LANES, c)
+        store(target, (column + 3) * LANES, d)
     for column in range(whole, width):
         for lane in range(LANES):
-            panel[np.uintp(column * LANES + lane)] = rows.flat[offsets[lane] + column]
+            target[column * LANES + lane] = source[starts[lane] + column]
 
 
 @helper
 def _term(x: Any, value: float, total: Any, direct: bool) -> Any:
     if direct:
-        gap = subtract(x, splat(value))
+        gap = x - value
         return multiply_add(gap, gap, total)
-    return multiply_add(x, splat(value), total)
+    return multiply_add(x, value, total)
 
 
 @helper
 def _six_sums(panel: np.ndarray, matrix: np.ndarray, ids: Any, direct: bool) -> Any:
-    a = b = c = d = e = f = splat(0)
+    (values,) = pointers((panel,))
+    a = b = c = d = e = f = filled(values, 0.0, LANES)
     for column in range(matrix.shape[1]):
-        x = load(panel, column * LANES)
+        x = load(values, column * LANES, LANES)
         a = _term(x, matrix[ids[0], column], a, direct)
         b = _term(x, matrix[ids[1], column], b, direct)
         c = _term(x, matrix[ids[2], column], c, direct)
@@ -80,16 +85,10 @@ def _six(panel: np.ndarray, matrix: np.ndarray, ids: Any, direct: bool) -> Any:
 
 
 @helper
-def _six_positions(j: int, count: int) -> Any:
-    last = count - 1
-    return (
-        j,
-        min(j + 1, last),
-        min(j + 2, last),
-        min(j + 3, last),
-        min(j + 4, last),
-        min(j + 5, last),
-    )
+def _next_six(j: int, count: int) -> Any:
+    """Past the end, the last one is repeated."""
+    end = count - 1
+    return j, min(j + 1, end), min(j + 2, end), min(j + 3, end), min(j + 4, end), min(j + 5, end)
 
 
 @kernel
@@ -98,15 +97,16 @@ def pairwise(rows: np.ndarray, others: np.ndarray, direct: bool) -> np.ndarray:
     count, width = rows.shape
     out = np.empty((len(others), (count + LANES - 1) // LANES * LANES), np.float32)
     panel, offsets = _new_panel(width), np.empty(LANES, np.intp)
+    (target,) = pointers((out,))
     for first in range(0, count, LANES):
         for lane in range(LANES):
             offsets[lane] = min(first + lane, count - 1) * width
         _pack(rows, offsets, panel)
         for j in range(0, len(others), 6):
-            ids = _six_positions(j, len(others))
+            ids = _next_six(j, len(others))
             sums = _six(panel, others, ids, direct)
             for i in range(6):
-                store(out, ids[i] * out.shape[1] + first, sums[i])
+                store(target, ids[i] * out.shape[1] + first, sums[i])
     return out[:, :count]
 
 
@@ -115,46 +115,37 @@ def _rank_panel(
     panel: np.ndarray,
     centres: np.ndarray,
     norms: np.ndarray,
-    candidates: np.ndarray,
+    among: np.ndarray,
     direct: bool,
     ranks: np.ndarray,
 ) -> None:
     """Fill `ranks` with the two least distances, their centres, and the rows' own norms."""
-    row_norms = splat(0)
+    values, out = pointers((panel, ranks))
+    row_norms = filled(values, 0.0, LANES)
     for column in range(centres.shape[1]):
-        x = load(panel, column * LANES)
-        row_norms = multiply_add(x, x, row_norms)
-    best = second = splat(np.inf)
-    best_id = second_id = splat(candidates[0])
-    count = len(candidates)
-    for j in range(0, count, 6):
-        a, b, c, d, e, f = _six_positions(j, count)
-        ids = (
-            candidates[a],
-            candidates[b],
-            candidates[c],
-            candidates[d],
-            candidates[e],
-            candidates[f],
-        )
+        x = load(values, column * LANES, LANES)
+        row_norms = row_norms + x * x
+    best = second = filled(values, np.inf, LANES)
+    # Held as floats, which count exactly to 2^24.
+    best_id = second_id = filled(values, among[0], LANES)
+    for j in range(0, len(among), 6):
+        a, b, c, d, e, f = _next_six(j, len(among))
+        ids = among[a], among[b], among[c], among[d], among[e], among[f]
         sums = _six(panel, centres, ids, direct)
         for i in range(6):
-            if j + i < count:
-                value, this = sums[i], splat(ids[i])
-                if not direct:
-                    value = multiply_add(value, splat(-2), splat(norms[ids[i]]))
-                loser = where_less(value, best, best, value)
-                loser_id = where_less(value, best, best_id, this)
-                best_id = where_less(value, best, this, best_id)
-                best = where_less(value, best, value, best)
-                second_id = where_less(loser, second, loser_id, second_id)
-                second = where_less(loser, second, loser, second)
-    left_out = splat(0 if direct else 1)
-    store(ranks, 0, multiply_add(left_out, row_norms, best))
-    store(ranks, LANES, multiply_add(left_out, row_norms, second))
-    store(ranks, 2 * LANES, best_id)
-    store(ranks, 3 * LANES, second_id)
-    store(ranks, 4 * LANES, row_norms)
+            if j + i < len(among):
+                value = sums[i] if direct else sums[i] * -2.0 + norms[ids[i]]
+                loser = where_greater(best, value, best, value)
+                loser_id = where_greater(best, value, best_id, ids[i])
+                best_id = where_greater(best, value, ids[i], best_id)
+                best = where_greater(best, value, value, best)
+                second_id = where_greater(second, loser, loser_id, second_id)
+                second = where_greater(second, loser, loser, second)
+    store(out, 0, best if direct else best + row_norms)
+    store(out, LANES, second if direct else second + row_norms)
+    store(out, 2 * LANES, best_id)
+    store(out, 3 * LANES, second_id)
+    store(out, 4 * LANES, row_norms)
 
 
 @kernel
@@ -183,7 +174,7 @@ def nearest_two(
                 offsets[lane] = order[min(first + lane, stop - 1)] * width
             _pack(rows, offsets, panel)
             pending = (1 << min(LANES, stop - first)) - 1
-            direct = width <= NARROW
+            direct = width <= _NARROW
             while pending:
                 _rank_panel(panel, centres, norms, candidates[group], direct, ranks)
                 for lane in range(LANES):

@@ -18,17 +18,16 @@ _FASTMATH = {"reassoc", "contract"}
 
 
 @cache
-def _sources_digest(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(sources).hexdigest()
+def _sources_digest() -> str:
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-class _FolderCache(FunctionCache):
-    """numba watches only a kernel's own file, but a kernel also inlines its neighbours."""
+class _KernelsCache(FunctionCache):
+    """numba watches only a kernel's own file, but a kernel also inlines helpers from others."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        folder = Path(self._py_func.__code__.co_filename).parent
-        return (*super()._index_key(signature, codegen), _sources_digest(folder))
+        return (*super()._index_key(signature, codegen), _sources_digest())
 
 
 def _compile_in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
@@ -46,7 +45,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, free of the GIL, and cached on disk where a folder is writable."""
     compiled = numba.njit(nogil=True, fastmath=_FASTMATH, error_model="numpy")(function)
     with suppress(RuntimeError):
-        compiled._cache = _FolderCache(function)
+        compiled._cache = _KernelsCache(function)
         lock = Path(compiled._cache.cache_path, f"{function.__module__}.{function.__name__}.lock")
         compiled.compile = partial(_compile_in_turn, compiled.compile, lock)
     return compiled

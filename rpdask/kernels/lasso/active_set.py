@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.jit import helper, kernel
+from rpdask.kernels.lanes import advance, pointers
 from rpdask.kernels.lasso import support
 from rpdask.kernels.lasso.correlations import correlate
-from rpdask.kernels.lasso.lanes import advance, pointers
 from rpdask.kernels.lasso.layout import Problem, Workspace
 from rpdask.kernels.lasso.proof import dot, refine, size
 from rpdask.kernels.lasso.search import grow, nominate, scan

@@ -1,7 +1,7 @@
 """Signals times atoms, for a few signals at a time so that the products stay in the cache."""
 
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lasso.lanes import advance, filled, load, store
+from rpdask.kernels.lanes import advance, filled, load, store
 from rpdask.kernels.lasso.layout import PANEL, Problem, Workspace
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lasso import factor, support
-from rpdask.kernels.lasso.lanes import (
+from rpdask.kernels.lanes import (
     filled,
     first_reaching,
     gather,
@@ -22,6 +21,7 @@ from rpdask.kernels.lasso.lanes import (
     where_greater,
     without_sign,
 )
+from rpdask.kernels.lasso import factor, support
 from rpdask.kernels.lasso.layout import CANDIDATES, SCANNED, SHORT, Problem, Workspace
 
 # A round ends when violations fall to this share of its first: better atoms are then elsewhere.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.jit import helper
+from rpdask.kernels.lanes import filled, first_reaching, like, load, maximum, store
 from rpdask.kernels.lasso import factor
-from rpdask.kernels.lasso.lanes import filled, first_reaching, like, load, maximum, store
 from rpdask.kernels.lasso.layout import SHORT, Problem, Workspace
 
 _ABOVE_ZERO = sys.float_info.min

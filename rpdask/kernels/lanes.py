@@ -1,8 +1,8 @@
-"""Pointers, and vectors of any float type and length, for loops too short to vectorise well.
+"""Pointers, and vectors of any float type and length, for numba.
 
-A step of the solver runs a dozen loops over about ten values each. Reference counts, index
-wrapping and remainder loops would cost more than the arithmetic. Everything here can be called
-only from compiled code.
+Explicit vectors keep sums in registers, and spare short loops the reference counts, index wrapping
+and remainders that would cost more than their arithmetic. LLVM splits a vector to fit the
+processor. Everything here can be called only from compiled code.
 """
 
 import operator
@@ -81,8 +81,10 @@ def store(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
     return types.void(pointer, types.intp, Lanes(pointer.dtype, value.count)), build
 
 
-def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
+def _shuffle(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
+    return builder.shuffle_vector(
+        vector, second or vector, ir.VectorType(_INDEX, len(lanes))(list(lanes))
+    )
 
 
 def _repeat(builder: Any, scalar: Any, count: int) -> Any:
@@ -144,6 +146,18 @@ def _define(symbol: Any, instruction: Callable[..., Any]) -> None:
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c as one instruction, which keeps LLVM from spilling a loop's many sums."""
+
+    def operation(builder: Any, *args: Any) -> Any:
+        name = f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return _lanewise(operation, a, b, c)
 
 
 def _where_greater(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
@@ -226,3 +240,35 @@ def first_reaching(_: Any, vector: Any, value: Any) -> Any:
         return builder.zext(builder.cttz(bits, cgutils.false_bit), cgutils.intp_t)
 
     return types.intp(vector, vector.dtype), build
+
+
+@intrinsic(prefer_literal=True)
+def four_columns(_: Any, pointer: Any, offsets: Any, count: Any) -> Any:
+    """Four neighbouring columns of the `count` rows that start at the given offsets."""
+    kind = Lanes(pointer.dtype, count.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        quad = context.get_value_type(Lanes(pointer.dtype, 4)).as_pointer()
+
+        def joined(rows: range) -> Any:
+            if len(rows) == 1:
+                offset = builder.load(builder.gep(args[1], [_INDEX(rows[0])]))
+                return builder.load(builder.bitcast(builder.gep(args[0], [offset]), quad), align=4)
+            half = len(rows) // 2
+            return _shuffle(builder, joined(rows[:half]), range(8 * half), joined(rows[half:]))
+
+        def mix(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
+            starts = range(0, kind.count, 4)
+            lanes = [start + p % 4 + p // 4 * kind.count for start in starts for p in pattern]
+            return _shuffle(builder, a, lanes, b)
+
+        # A 4 x 4 transposition inside every four lanes, where shuffles are cheapest.
+        a, b, c, d = (joined(range(first, kind.count, 4)) for first in range(4))
+        columns = [
+            mix(mix(a, b, singles), mix(c, d, singles), pairs)
+            for singles in ((0, 4, 1, 5), (2, 6, 3, 7))
+            for pairs in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(kind, 4)(pointer, offsets, count), build
