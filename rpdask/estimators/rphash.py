@@ -114,8 +114,11 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         With `path`, the summary is also stored there, for `merge` at another site.
         """
         from rpdask.results.records import save_record
+        from rpdask.results.staging import check_output
 
         data = open_dataset(X, weights=sample_weight)
+        if path is not None:
+            check_output(path, False, data.locations)
         rows = data.rows if data.in_memory else cached(data.rows)
         made = summary.summarize(
             rows, self._settings(), min_rows=min_rows, weights=data.weights, local=data.in_memory
@@ -152,13 +155,11 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         data = self._open(X)
         return _settled(labelling.centre_distances(data.rows, self.model_), data)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Minus the weighted sum of squared distances to the nearest centres."""
         data = self._open(X, sample_weight)
         totals = labelling.assign(data.rows, self.model_, data.weights).totals
-        return (
-            -compute("labels", totals, rows=len(data.rows), local=data.in_memory)[0].item().inertia
-        )
+        return _settled(totals.map_blocks(_minus_inertia, meta=np.empty((), np.float64)), data)
 
     def outlier_scores(self, X: Any) -> Any:
         """Each row's distance to its nearest centre, in radii of that cluster."""
@@ -308,6 +309,10 @@ def centres_of(init: Any) -> np.ndarray | None:
     if isinstance(init, str) and init in ("k-means++", "random"):
         raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
     return None if init is None else atoms_of(init, "init")
+
+
+def _minus_inertia(totals: np.ndarray) -> np.float64:
+    return np.float64(-totals.item().inertia)
 
 
 def _settled(lazy: Any, data: Dataset) -> Any:

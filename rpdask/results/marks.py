@@ -12,6 +12,8 @@ KEY = "rpdask"
 # In a folder of tables. Their readers skip names that start with an underscore.
 MARK_FILE = "_rpdask.json"
 HTML_MARK = '<meta name="generator" content="rpdask">'
+# tinyBLAS text has no comments, so ours ends its last value with blanks that readers skip.
+MAT_MARK = b" \t \n"
 _CSV_HEADER = b"id,label,distance"
 _HEAD_BYTES = 4096
 
@@ -46,13 +48,12 @@ def _file_mark(file: Location) -> Any:
 
         with file.open() as stream:
             return json.loads(pq.read_schema(stream).metadata[KEY.encode()])
-    # Text formats have no place for a mark, so their first lines stand for one.
+    # Text formats have no place for a mark, so a few of their bytes stand for one.
     head = file.read(0, _HEAD_BYTES)
-    lines = head.split(b"\n")
     if file.suffix == ".html" and HTML_MARK.encode() in head:
         return {"kind": "report"}
-    if file.suffix == ".csv" and lines[0].startswith(_CSV_HEADER):
+    if file.suffix == ".csv" and head.startswith(_CSV_HEADER):
         return {"kind": "labels"}
-    if file.suffix == ".mat" and len(lines) > 2 and lines[0].isdigit() and lines[1].isdigit():
+    if file.suffix == ".mat" and file.read(-len(MAT_MARK)) == MAT_MARK:
         return {"kind": "rows"}
     return None

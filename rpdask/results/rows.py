@@ -1,5 +1,6 @@
 """Rows written out again: well-chunked Zarr, or tinyBLAS text."""
 
+import os
 from typing import Any
 
 import dask.array as da
@@ -13,6 +14,7 @@ from rpdask.io.arrays import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
+from rpdask.results.marks import MAT_MARK
 from rpdask.results.ragged import joined_writes, write_part
 from rpdask.results.staging import claim, location_of, staged
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
@@ -118,3 +120,5 @@ def _write_mat(file: Location, dataset: Dataset) -> None:
             ].ravel()
             for piece in np.array_split(values, 64):
                 stream.write((line * len(piece) % tuple(piece.tolist())).encode())
+        stream.seek(-1, os.SEEK_END)
+        stream.write(MAT_MARK)

@@ -88,6 +88,7 @@ def test_building_a_graph_computes_nothing():
             labelling.assign(lazy, model.model_).totals,
             model.predict(lazy),
             model.transform(lazy),
+            model.score(lazy),
             model.bucket_codes(lazy),
             model.outlier_scores(lazy),
         ]

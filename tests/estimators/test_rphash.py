@@ -40,6 +40,7 @@ def test_labels_are_the_exact_nearest_centres(seed):
     assert np.array_equal(model.cluster_sizes_, np.bincount(model.labels_, minlength=k))
     assert model.inertia_ == pytest.approx((distances.min(axis=1) ** 2).sum(), rel=1e-9)
     assert model.score(rows) == pytest.approx(-model.inertia_)
+    assert float(model.score(da.from_array(rows))) == model.score(rows)
     np.testing.assert_allclose(model.transform(rows), distances, rtol=1e-5, atol=1e-6)
 
 

@@ -47,8 +47,9 @@ def test_overwrite_replaces_nothing_but_a_result(tmp_path, name):
     (tmp_path / "empty").mkdir()
     (tmp_path / "folder").mkdir()
     zarr.create_array(tmp_path / "theirs.zarr", data=OLD)
-    for file in ("folder/zarr.json", "a.csv", "a.parquet", "a.mat"):
+    for file in ("folder/zarr.json", "a.csv", "a.parquet"):
         (tmp_path / file).write_text("id,label,x\n1,2,3\n")
+    (tmp_path / "a.mat").write_text("1\n2\n0.5\n1.5\n")
     before = snapshot(tmp_path)
     with (
         pytest.raises(FileExistsError, match="not an rpdask result"),
