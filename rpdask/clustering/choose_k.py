@@ -17,7 +17,7 @@ _JUMP = 1.5
 # and the density midway between neighbours is below this share of that at their centres.
 _VALLEY = 0.7
 _PAIRS = 32
-# Data that keeps this share of a Gaussian's error under k-means is one cluster, give or take chance.
+# Data that keeps this share of a Gaussian's error, give or take chance, is one cluster.
 _GAUSSIAN = 0.97
 
 
