@@ -136,7 +136,7 @@ def _memory_bytes(text: str) -> int:
 @contextmanager
 def _nanny_environ_restored() -> Iterator[None]:
     """Nannies set their workers' variables in this process, where later children would get them."""
-    names = {*dask.config.get(_NANNY_ENVIRON), "PYTHONHASHSEED", "__DASK_PARENT_PID"}
+    names = {*dask.config.get(_NANNY_ENVIRON), "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"}
     added = names - set(os.environ)
     try:
         yield
