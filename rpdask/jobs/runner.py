@@ -14,7 +14,7 @@ from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
 from rpdask.jobs.startup import connect, threads_per_worker
 from rpdask.jobs.steps import Step
 from rpdask.monitor.state import Run
-from rpdask.monitor.watch import Mode, progress
+from rpdask.monitor.watch import Mode, announce_dashboard, displayed, progress
 from rpdask.results.staging import claim
 
 # The module of each step's action, imported when a step needs it.
@@ -50,8 +50,10 @@ def run_steps(
     uses_cluster = any(s.uses_cluster and is_due for s, is_due in zip(steps, due, strict=True))
     dashboard = uses_cluster and (placement.dashboard_page or not placement.scheduler)
     with connect(placement) if uses_cluster else nullcontext():
-        for step, is_due in zip(steps, due, strict=True):
-            with progress(display, dashboard=dashboard and is_due) as run:
+        for number, (step, is_due) in enumerate(zip(steps, due, strict=True)):
+            with displayed(display, dashboard and is_due) as run:
+                if is_due and not any(due[:number]):
+                    announce_dashboard(dashboard)
                 emit("step" if is_due else "skipped", **heading(step))
                 if is_due:
                     _run(step, run, batch)

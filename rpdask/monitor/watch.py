@@ -23,6 +23,22 @@ def progress(mode: Mode = "text", dashboard: bool = False) -> Iterator[Run]:
     the active client's scheduler. The block's value follows the run: `.seconds` has the time of
     each phase.
     """
+    with displayed(mode, dashboard) as run:
+        announce_dashboard(dashboard)
+        yield run
+
+
+def announce_dashboard(has_page: bool) -> None:
+    if client := active_client():
+        from rpdask.monitor.dashboard import page_address
+
+        if url := page_address(client) if has_page else client.dashboard_link:
+            emit("dashboard", url=url)
+
+
+@contextmanager
+def displayed(mode: Mode, dashboard: bool) -> Iterator[Run]:
+    """`progress` without the dashboard's address, which a series of steps gives only once."""
     if mode not in get_args(Mode):
         raise ValueError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r}")
     client = active_client()
@@ -33,13 +49,10 @@ def progress(mode: Mode = "text", dashboard: bool = False) -> Iterator[Run]:
         displays.enter_context(listening(run.hear))
         if mode != "quiet":
             displays.enter_context(listening(_display(run, mode)))
-        if client:
-            from rpdask.monitor.dashboard import page_address, publishing
+        if client and dashboard:
+            from rpdask.monitor.dashboard import publishing
 
-            if dashboard:
-                displays.enter_context(publishing(client))
-            if url := page_address(client) if dashboard else client.dashboard_link:
-                emit("dashboard", url=url)
+            displays.enter_context(publishing(client))
         status = "failed"
         try:
             yield run

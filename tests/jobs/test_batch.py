@@ -137,3 +137,7 @@ def test_every_config_runs(steps_run, config, path):
     config.write_text(path.read_text())
     assert steps_run() == [step.name for step in read_batch(path).steps]
     assert steps_run() == []
+
+
+def test_the_dashboard_is_announced_once(attempt, config):
+    assert len(attempt("run", config).of_kind("dashboard")) == 1
