@@ -1,0 +1,317 @@
+"""Every feature through Python, the command line and YAML, and shapes that the scoreboard lacks.
+
+Each time stands beside scikit-learn's for the same job on the same rows. Where scikit-learn has no
+such feature, the yardstick is its plain k-means fit.
+"""
+
+import json
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import yaml
+import zarr
+from sklearn.cluster import KMeans
+from sklearn.decomposition import sparse_encode
+from sklearn.preprocessing import normalize
+
+from benchmarks.harness import arguments, hardware, print_table, timed
+from benchmarks.workloads import blobs
+from rpdask import RPHash, SparseCoder
+from rpdask.jobs.mixture import Mixture
+
+
+@dataclass(frozen=True)
+class Feature:
+    """The yardstick is source text, because it also runs as a script beside each command."""
+
+    name: str
+    command: str
+    keys: dict[str, Any]
+    python: str
+    yardstick: str
+
+
+FIT = "KMeans(10, random_state=0).fit(X)"
+FEATURES = (
+    Feature("cluster", "cluster", {"k": 10}, "RPHash(10, random_state=0).fit(X)", FIT),
+    Feature(
+        "predict",
+        "predict",
+        {"model": "cluster.zarr"},
+        "model.predict(X)",
+        "pairwise_distances_argmin(X, atoms[:10])",
+    ),
+    Feature(
+        "cosine",
+        "cluster",
+        {"k": 10, "metric": "cosine"},
+        "RPHash(10, metric='cosine', random_state=0).fit(X)",
+        "KMeans(10, random_state=0).fit(normalize(X))",
+    ),
+    Feature(
+        "weights",
+        "cluster",
+        {"k": 10, "weights": "weights.npy"},
+        "RPHash(10, random_state=0).fit(X, sample_weight=weights)",
+        "KMeans(10, random_state=0).fit(X, sample_weight=weights)",
+    ),
+    Feature(
+        "auto k",
+        "cluster",
+        {"k": "auto"},
+        "RPHash('auto', random_state=0).fit(X)",
+        "[KMeans(k, random_state=0).fit(X) for k in range(2, 21)]",
+    ),
+    Feature(
+        "outliers",
+        "cluster",
+        {"k": 10, "outliers": True},
+        "RPHash(10, outliers=True, random_state=0).fit(X)",
+        FIT,
+    ),
+    Feature(
+        "list of k",
+        "cluster",
+        {"k": [5, 10, 20], "output": "k{k}.zarr"},
+        "[RPHash(k, random_state=0).fit(X) for k in (5, 10, 20)]",
+        "[KMeans(k, random_state=0).fit(X) for k in (5, 10, 20)]",
+    ),
+    Feature(
+        "stream",
+        "stream",
+        {"k": 10},
+        "RPHash(10, random_state=0).partial_fit(X).cluster_centers_",
+        "MiniBatchKMeans(10, random_state=0).partial_fit(X)",
+    ),
+    Feature("summarize", "summarize", {"k": 10}, "RPHash(10, random_state=0).summarize(X)", FIT),
+    Feature(
+        "merge",
+        "merge",
+        {"k": 10, "summaries": ["summarize.zarr"]},
+        "RPHash(10, random_state=0).merge([summary])",
+        FIT,
+    ),
+    Feature(
+        "encode",
+        "encode",
+        {"dictionary": "atoms.npy", "alpha": 0.5},
+        "SparseCoder(atoms, alpha=0.5).fit().transform(X)",
+        "sparse_encode(X, atoms, algorithm='lasso_cd', alpha=0.5)",
+    ),
+    Feature(
+        "learn",
+        "learn",
+        {"atoms": 64, "alpha": 0.5},
+        "DictionaryLearning(64, alpha=0.5, random_state=0).fit(X)",
+        "MiniBatchDictionaryLearning(64, alpha=0.5, fit_algorithm='cd', max_iter=3).fit(X)",
+    ),
+    Feature(
+        "convert",
+        "convert",
+        {},
+        "write_rows('copy.zarr', X, overwrite=True)",
+        "import zarr; zarr.create_array('plain.zarr', data=X, overwrite=True)",
+    ),
+)
+
+SCIKIT_LEARN = """
+import numpy as np
+from sklearn.cluster import KMeans, MiniBatchKMeans
+from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.preprocessing import normalize
+X, atoms, weights = (np.load(f"{name}.npy") for name in ("rows", "atoms", "weights"))
+"""
+RPDASK = """
+from rpdask import DictionaryLearning, RPHash, SparseCoder
+from rpdask.results.rows import write_rows
+model, summary = RPHash(10, random_state=0).fit(X), RPHash(10, random_state=0).summarize(X)
+"""
+
+
+def shuffled(n: int, d: int, k: int) -> np.ndarray:
+    rows = blobs(Mixture(n, d, k, sd=0.4, seed=7))
+    return np.random.default_rng(0).permutation(rows)
+
+
+def atoms_like(rows: Any, count: int) -> np.ndarray:
+    some = rows[:count]
+    return normalize(np.float32(some.toarray() if scipy.sparse.issparse(some) else some))
+
+
+def save_small_input() -> None:
+    rows = shuffled(1064, 32, 10)
+    np.save("rows.npy", rows[64:])
+    np.save("atoms.npy", atoms_like(rows, 64))
+    np.save("weights.npy", np.random.default_rng(0).uniform(0.5, 2, 1000))
+
+
+def best(work: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
+    """The fastest of up to five runs, as many as start within a second, and the result."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < 1:
+        start = clock()
+        result = work()
+        times.append(clock() - start)
+    return min(times), result
+
+
+def in_python(features: tuple[Feature, ...], clock: Callable[[], float]) -> Iterator[list[Any]]:
+    names: dict[str, Any] = {}
+    exec(SCIKIT_LEARN + RPDASK, names)
+    for feature in features:
+        exec(feature.python, names)  # Compiles.
+        ours, theirs = (
+            best(partial(exec, compile(code, feature.name, "exec"), names), clock)[0]
+            for code in (feature.python, feature.yardstick)
+        )
+        yield [feature.name, 1e3 * ours, 1e3 * theirs, ours / theirs]
+
+
+def step_of(feature: Feature) -> dict[str, Any]:
+    source = {} if feature.command == "merge" else {"input": "rows.npy"}
+    return {"output": f"{feature.name}.zarr", **feature.keys, **source}
+
+
+def command_line(feature: Feature) -> list[str]:
+    words = [feature.command, "--overwrite"]
+    for key, value in step_of(feature).items():
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        flag = "-k" if key == "k" else f"--{key}"
+        is_positional = key in ("model", "input", "summaries")
+        words += [text] if is_positional else [flag] if value is True else [flag, text]
+    return words
+
+
+def python(*words: str) -> tuple[float, str]:
+    return timed(partial(subprocess.check_output, [sys.executable, *words], text=True))
+
+
+def as_processes(features: tuple[Feature, ...]) -> Iterator[list[Any]]:
+    with open("all.yaml", "w") as file:
+        yaml.safe_dump({"steps": [{each.command: step_of(each)} for each in features]}, file)
+    batch = partial(python, "-m", "rpdask", "run", "all.yaml", "--json")
+    batch()  # Compiles.
+    save_small_input()  # A batch skips steps whose input is unchanged.
+    events = map(json.loads, batch()[1].splitlines())
+    steps = [event["seconds"] for event in events if event["kind"] == "result"]
+    for feature, step in zip(features, steps, strict=True):
+        ours = python("-m", "rpdask", *command_line(feature), "--quiet")[0]
+        theirs = python("-W", "ignore", "-c", SCIKIT_LEARN + feature.yardstick)[0]
+        yield [feature.name, step, ours, theirs, ours / theirs]
+
+
+def word_counts(n: int, d: int, k: int) -> scipy.sparse.csr_array:
+    """Rows of 30 words, half from the row's topic and half from anywhere."""
+    random = np.random.default_rng(0)
+    topics = random.integers(d, size=(k, 100), dtype=np.int32)
+    words = topics[random.integers(k, size=(n, 1)), random.integers(100, size=(n, 30))]
+    words[:, 15:] = random.integers(d, size=(n, 15))
+    places = np.arange(n, dtype=np.int32).repeat(30), words.ravel()
+    return scipy.sparse.csr_array((np.ones(30 * n, np.float32), places), shape=(n, d))
+
+
+def as_bytes(n: int, d: int, k: int) -> np.ndarray:
+    return (shuffled(n, d, k) * 40 + 128).clip(0, 255).astype(np.uint8)
+
+
+def in_tiny_chunks(n: int, d: int, k: int) -> zarr.Array:
+    return zarr.create_array("tiny.zarr", data=shuffled(n, d, k), chunks=(100, d), overwrite=True)
+
+
+SHAPES: dict[str, tuple[Callable[[int, int, int], Any], int, int, int]] = {
+    "d = 3": (shuffled, 1_000_000, 3, 20),
+    "d = 4096": (shuffled, 10_000, 4096, 20),
+    "k = 2": (shuffled, 500_000, 64, 2),
+    "uint8": (as_bytes, 200_000, 128, 50),
+    "float16": (lambda *size: np.float16(shuffled(*size)), 200_000, 128, 50),
+    "sparse": (word_counts, 100_000, 5000, 20),
+    "chunks of 100 rows": (in_tiny_chunks, 100_000, 64, 20),
+}
+
+
+def loaded(rows: Any) -> Any:
+    """What scikit-learn is fastest on. It would make float64 of other types."""
+    return rows if scipy.sparse.issparse(rows) else np.asarray(rows[:], np.float32)
+
+
+def clustering(rows: Any, k: int, clock: Callable[[], float]) -> list[float]:
+    RPHash(k, random_state=0).fit(rows)  # Compiles.
+    ours, model = best(lambda: RPHash(k, random_state=0).fit(rows), clock)
+    theirs, peer = best(lambda: KMeans(k, random_state=0).fit(loaded(rows)), clock)
+    return [ours, theirs, ours / theirs, model.inertia_ / peer.inertia_]
+
+
+def coding(rows: Any, clock: Callable[[], float]) -> list[float]:
+    """With 128 atoms, and alpha a fifth of what would make a typical row's code zero."""
+    few = loaded(rows[128:328])
+    few = few.toarray() if scipy.sparse.issparse(few) else few
+    atoms = atoms_like(rows, 128)
+    alpha = float(np.median(np.abs(few @ atoms.T).max(axis=1))) / 5
+    coder = SparseCoder(atoms, alpha=alpha).fit()
+    coder.transform(rows[:200])  # Compiles.
+
+    def encode() -> Any:
+        codes = coder.transform(rows)
+        return codes.compute() if hasattr(codes, "compute") else codes
+
+    ours = best(encode, clock)[0] / rows.shape[0]
+    peer = partial(sparse_encode, few, atoms, algorithm="lasso_cd", alpha=alpha)
+    theirs = best(peer, clock)[0] / len(few)
+    return [1e6 * ours, 1e6 * theirs, ours / theirs]
+
+
+def in_shapes(shrink: int, measure: Callable[[Any, int], list[float]]) -> Iterator[list[Any]]:
+    for name, (make, n, d, k) in SHAPES.items():
+        n = max(1000, n // shrink)
+        yield [name, f"{n:,} x {d:,}", *measure(make(n, d, k), k)]
+
+
+def main() -> None:
+    parts = ["python", "processes", "clustering", "coding"]
+    parser = arguments(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--cpu", action="store_true", help="CPU time in place of Python's wall time"
+    )
+    options = parser.parse_args()
+    clock = time.process_time if options.cpu else time.perf_counter
+    features, shrink = (FEATURES[:2], 100) if options.quick else (FEATURES, 1)
+    tables = {
+        "python": (
+            ["1,000 x 32 in Python", "rpdask, ms", "yardstick, ms", "ratio"],
+            in_python(features, clock),
+        ),
+        "processes": (
+            ["1,000 x 32 from a file", "YAML step, s", "command, s", "script, s", "ratio"],
+            as_processes(features),
+        ),
+        "clustering": (
+            ["clustering", "size", "rpdask, s", "KMeans, s", "ratio", "error ratio"],
+            in_shapes(shrink, partial(clustering, clock=clock)),
+        ),
+        "coding": (
+            ["coding", "size", "rpdask, us a row", "sparse_encode, us a row", "ratio"],
+            in_shapes(5 * shrink, lambda rows, _: coding(rows, clock)),
+        ),
+    }
+    print(hardware(), end="\n\n")
+    warnings.filterwarnings("ignore", module="sklearn")
+    with TemporaryDirectory() as folder, chdir(folder):
+        save_small_input()
+        for part in options.parts:
+            print_table(*tables[part])
+
+
+if __name__ == "__main__":
+    main()
