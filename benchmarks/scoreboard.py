@@ -25,7 +25,7 @@ from benchmarks.workloads import QUICK, WORKLOADS
 Result = dict[str, Any]
 Boards = dict[str, list[Result]]
 
-DEFAULT_TOOLS = ["rpdask", "rpdask-2", *list(TOOLS)[1:]]
+DEFAULT_TOOLS = ["rpdask", "rpdask-8", *list(TOOLS)[1:]]
 
 
 def parse() -> argparse.Namespace:

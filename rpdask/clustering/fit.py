@@ -60,8 +60,7 @@ def run_passes(
     local: bool,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Plan, list[Found], list[Clusters]]:
-    n, d = map(int, rows.shape)
-    sizes = Sizes(n, d, max(settings.nominal_k for settings in asked))
+    sizes = Sizes.of(rows.shape, asked)
     cores = host_threads(local)
     plan = compute("pilot", plan_graph(rows, weights, asked[0], sizes), local=local)[0].item()
 

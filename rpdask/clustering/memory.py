@@ -26,13 +26,13 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
 
     Rows that `cached` keeps come on top, but Dask spills those when memory is short.
     """
-    n, d = map(int, rows.shape)
-    sizes = Sizes(n, d, min(settings.nominal_k, n))
+    sizes = Sizes.of(rows.shape, [settings])
+    n, d = sizes.n, sizes.d
     height = max(rows.chunks[0])
     values = height * d if isinstance(rows._meta, np.ndarray) else min(height * d, 2**23)
     block = 2 * values * rows.dtype.itemsize + 12 * height
     sample = min(n, 5 * sizes.sample // 4) * (4 * sizes.width + 64)
-    sums = 8 * sizes.k * d
+    sums = 8 * min(sizes.k, n) * d
     in_flight = min(rows.numblocks[0], FAN_IN + 2 * threads)
     pilot = 6 * 4 * len(sizes.pilot_rows) * d
     return PROCESS_BYTES + threads * block + max(pilot, 3 * sample, (in_flight + 4) * sums)

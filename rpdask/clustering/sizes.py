@@ -1,7 +1,9 @@
 """How large the parts of a fit are. Each follows from n, d and k, never from the cluster."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +14,13 @@ SMALL_VALUES = 2**26
 # Rows of an array of at most this many values are searched whole, with no sketch.
 UNSKETCHED_VALUES = 2**22
 _PILOT_RUNS = 6
+_BRIEF_ROUNDS = 10
 
 
 def seed_count(settings: Settings) -> int:
     """The eps * k heavy buckets that start the search. Past 2048, clusters come from splits."""
-    # With no rounds to come, every cluster needs a bucket of its own from the start.
-    eps = 1.5 if settings.max_iter else 20
+    # The fewer rounds there are to come, the more every cluster needs a bucket of its own.
+    eps = max(1.5, 20 / (1 + 2 * settings.max_iter))
     return min(ceil(eps * settings.nominal_k), 2048)
 
 
@@ -26,18 +29,27 @@ class Sizes:
     n: int
     d: int
     k: int
+    # A few rounds cannot make use of a wide sketch or a large sample.
+    brief: bool = False
+
+    @classmethod
+    def of(cls, shape: tuple[Any, ...], asked: Sequence[Settings]) -> "Sizes":
+        k = max(settings.nominal_k for settings in asked)
+        return cls(int(shape[0]), int(shape[1]), k, asked[0].max_iter <= _BRIEF_ROUNDS)
 
     @property
     def width(self) -> int:
         """Columns of a sketch. k centres span fewer than k directions."""
         if self.d <= 128 or self.n * self.d <= UNSKETCHED_VALUES:
             return self.d
-        return 64 if self.k <= 32 else 128
+        return 64 if self.k <= 32 or self.brief else 128
 
     @property
     def sample(self) -> int:
         """Rows that each of the sample's two priorities keeps."""
         k = self.k
+        if self.brief:
+            return max(2**15, 32 * k)
         return max(2**15, min(1024 * k, 2**17), min(128 * k, 2**19), 16 * k)
 
     @property

@@ -98,7 +98,7 @@ def finish_sums(
 
 def _clusters(sums: Sums, plan: Plan, found: Found, target: int, threads: Threads) -> Clusters:
     frame, k = plan.frame, len(found.centres)
-    aimed_at = found.centres @ plan.basis if len(plan.basis) else found.centres
+    aimed_at = (found.centres @ plan.basis if len(plan.basis) else found.centres).astype(float)
     masses, squared_weights, squares = sums.totals.T
     means, owners = sums.rows / masses[:, None], sums.groups % k
     shifts = squared_lengths(frame.standard(means) - aimed_at[owners])

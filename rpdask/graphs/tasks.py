@@ -73,6 +73,10 @@ class GuardedTask(Task):
 def _may_pass(error: Exception) -> bool:
     if isinstance(error, OSError):
         return not isinstance(error, _LASTING) and error.errno not in _NO_ROOM
+    return is_network_error(error)
+
+
+def is_network_error(error: Exception) -> bool:
     return type(error).__module__.partition(".")[0] in _NETWORK_LIBRARIES
 
 

@@ -15,12 +15,11 @@ from dask.layers import ArrayBlockwiseDep, ArraySliceDep
 from dask.utils import format_bytes
 
 from rpdask.graphs.run import active_client
+from rpdask.graphs.tasks import is_network_error
 from rpdask.io.chunking import LONGEST_RUN, block_rows, even_runs, joined, regroup, sparse_width
 from rpdask.io.location import printable
 
 Span = tuple[str, Callable[[Any], Any], slice]
-# Their errors are not OSErrors, but may pass as well.
-_NETWORK_LIBRARIES = ("aiobotocore", "aiohttp", "botocore")
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def reading(name: str) -> Iterator[None]:
         cause = printable(" ".join(str(error).split())) or type(error).__name__
         kinds = (FileNotFoundError, PermissionError, OSError)
         kind = next((kind for kind in kinds if isinstance(error, kind)), ValueError)
-        kind = OSError if type(error).__module__.startswith(_NETWORK_LIBRARIES) else kind
+        kind = OSError if is_network_error(error) else kind
         # A traceback would print the library's own message, with any URL in full.
         origin = None if "://" in str(error) else error
         raise kind(cause if cause.startswith(name) else f"{name}: {cause}") from origin

@@ -109,6 +109,7 @@ def test_quiet_prints_nothing_but_keeps_time(capsys):
 
 
 def test_the_dashboards_address_is_shown_and_the_scheduler_left_alone(client, cluster, capsys):
+    work()
     plugins = set(cluster.scheduler.plugins)
     with rpdask.progress():
         work()
