@@ -79,7 +79,8 @@ def problems(quick: bool) -> Iterator[Problem]:
     normal = np.random.default_rng(0).standard_normal
     for name, n_atoms, d, rows, alpha, shared in [
         ("20 atoms x 30", 20, 30, 100_000, 0.05, 0),
-        ("4096 atoms x 768", 4096, 768, 400, 0.1, 0),
+        ("4096 atoms x 768", 4096, 768, 4000, 0.1, 0),
+        ("4096 atoms x 768, only 400 rows", 4096, 768, 400, 0.1, 0),
         ("many non-zeros, 1024 x 256", 1024, 256, 500, 0.04, 0),
         ("atoms correlated 0.99, 256 x 64", 256, 64, 10_000, 0.01, 10),
     ]:

@@ -11,7 +11,7 @@ from rpdask.kernels.jit import frozen
 
 _ONE_THREAD = Threads()
 # A centre looks for its neighbours among this many others.
-_SHORTLIST = 2048
+_SHORTLIST = 1024
 _CELL = 64
 
 
@@ -82,19 +82,20 @@ def nearest_neighbours(means: np.ndarray, count: int, threads: Threads) -> np.nd
     if count >= total:
         return (np.add.outer(everyone, everyone) % total).astype(np.int32)
     points = means.astype(np.float32)
-    if total > _SHORTLIST:
-        order, bounds = members_of(two_nearest(points, points[::_CELL], threads).ids[:, 0])
-        bounds = np.union1d(bounds, everyone[:: 4 * _CELL])
-    else:
-        order, bounds = everyone, np.append(everyone[:: 4 * _CELL], total)
+    is_exact = total <= 2 * _SHORTLIST
+    order, bounds = everyone, np.append(everyone[:: 4 * _CELL], total)
+    if not is_exact:
+        order, edges = members_of(two_nearest(points, points[::_CELL], threads).ids[:, 0])
+        bounds = np.union1d(edges, bounds)
+        cells = np.array([points[own].mean(axis=0) for own in np.split(order, bounds[1:-1])])
+        reaches = pairwise(points, cells, True)
     neighbours = np.empty((total, count), np.int32)
 
     def fill(part: slice) -> None:
         for cell in range(part.start, part.stop):
             own, shortlist = order[bounds[cell] : bounds[cell + 1]], everyone
-            if total > _SHORTLIST:
-                reach = pairwise(points, points[own].mean(axis=0, keepdims=True), True)[0]
-                shortlist = np.union1d(own, np.argpartition(reach, _SHORTLIST)[:_SHORTLIST])
+            if not is_exact:
+                shortlist = np.union1d(own, np.argpartition(reaches[cell], _SHORTLIST)[:_SHORTLIST])
             distances = pairwise(points[shortlist], points[own], True)
             distances[np.arange(len(own)), np.searchsorted(shortlist, own)] = np.inf
             neighbours[own, 0] = own

@@ -62,26 +62,27 @@ def _term(x: Any, value: float, total: Any, direct: bool) -> Any:
 
 
 @helper
-def _six_sums(panel: np.ndarray, matrix: np.ndarray, ids: Any, direct: bool) -> Any:
-    (values,) = pointers((panel,))
-    a = b = c = d = e = f = filled(values, 0.0, LANES)
-    for column in range(matrix.shape[1]):
-        x = load(values, column * LANES, LANES)
-        a = _term(x, matrix[ids[0], column], a, direct)
-        b = _term(x, matrix[ids[1], column], b, direct)
-        c = _term(x, matrix[ids[2], column], c, direct)
-        d = _term(x, matrix[ids[3], column], d, direct)
-        e = _term(x, matrix[ids[4], column], e, direct)
-        f = _term(x, matrix[ids[5], column], f, direct)
+def six_sums(panel: Any, matrix: Any, width: int, ids: Any, direct: bool) -> Any:
+    """For six rows of `matrix`: squared distances to the panel if `direct`, else products."""
+    a = b = c = d = e = f = filled(panel, 0.0, LANES)
+    for column in range(width):
+        x, values = load(panel, column * LANES, LANES), advance(matrix, column)
+        a = _term(x, values[ids[0] * width], a, direct)
+        b = _term(x, values[ids[1] * width], b, direct)
+        c = _term(x, values[ids[2] * width], c, direct)
+        d = _term(x, values[ids[3] * width], d, direct)
+        e = _term(x, values[ids[4] * width], e, direct)
+        f = _term(x, values[ids[5] * width], f, direct)
     return a, b, c, d, e, f
 
 
 @helper
 def _six(panel: np.ndarray, matrix: np.ndarray, ids: Any, direct: bool) -> Any:
-    """Squared distances if `direct`, else products. The branch stays outside the loop."""
+    """`six_sums`, with the branch outside its loop."""
+    values, rows = pointers((panel, matrix))
     if direct:
-        return _six_sums(panel, matrix, ids, np.bool_(True))
-    return _six_sums(panel, matrix, ids, np.bool_(False))
+        return six_sums(values, rows, matrix.shape[1], ids, np.bool_(True))
+    return six_sums(values, rows, matrix.shape[1], ids, np.bool_(False))
 
 
 @helper

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.kernels.simd import VECTOR
+from rpdask.kernels.distances import LANES
 
 # Vector lengths. LLVM splits each to fit the registers of the processor.
 # A round chooses among this many atoms: the worst violator in each lane.
 CANDIDATES = 16
 # For loops over all atoms, over the features and over the support.
 SCANNED, LONG, SHORT = 64, 32, 8
-# Atoms that are correlated with a signal side by side: four registers of them.
-PANEL = 4 * VECTOR
 
 _CACHE_LINE = 64
 # Rows of the Gram matrix in one matrix product.
@@ -41,7 +39,7 @@ class Problem(NamedTuple):
     width: int
     # The rest is in the precision in which the support is searched for.
     gram: Any = None
-    # The atoms in groups of PANEL, each with one atom a column.
+    # The atoms in groups of LANES, each with one atom a column.
     panels: Any = None
     rough_thresholds: Any = None
     stride: int = 0
@@ -125,8 +123,8 @@ def with_gram(problem: Problem, precision: Any, each: Callable[..., Any] = map) 
     """`each` is a `map` that may use threads, which then changes no bit of the result."""
     n_atoms, stride = problem.n_atoms, _odd_stride(problem.span, precision)
     rough = problem.atoms[:, : problem.n_features].astype(precision)
-    panels = aligned_zeros((problem.span // PANEL, problem.n_features, PANEL), precision)
-    panels[...] = rough.reshape(-1, PANEL, problem.n_features).transpose(0, 2, 1)
+    panels = aligned_zeros((problem.span // LANES, problem.n_features, LANES), precision)
+    panels[...] = rough.reshape(-1, LANES, problem.n_features).transpose(0, 2, 1)
     gram = aligned_zeros((n_atoms, stride), precision)
 
     def fill_band(first: int) -> None:
@@ -157,7 +155,7 @@ def make_workspace(problem: Problem, capacity: int) -> Workspace:
     # The proof lists every atom near its threshold after the support.
     listed = room + problem.span
     # Atoms too many for the cache are read once for more signals.
-    batch = 3 * min(max(problem.panels.size // 4096, 4), 32)
+    batch = 6 * min(max(problem.panels.size // 8192, 2), 16)
     return Workspace(
         rough_signals=aligned_zeros((batch, problem.n_features), rough),
         correlations=aligned_zeros((batch, problem.span), rough),
