@@ -95,7 +95,8 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     chosen = parser.parse_args().parts
     print(hardware())
-    RPHash(4).fit(np.random.default_rng(0).random((999, 9), np.float32))
+    some = np.random.default_rng(0).random((999, 9), np.float32)
+    RPHash(4).fit(some).partial_fit(some).predict(some)
     for name in chosen:
         header, *rows = parts[name]()
         print_table(header, rows)

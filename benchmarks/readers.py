@@ -170,7 +170,9 @@ def main():
     args = parser.parse_args()
     count = 4096 if args.quick else args.blocks * BLOCK
     rows = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
-    get_context("forkserver").set_forkserver_preload(["benchmarks.readers"])
+    get_context("forkserver").set_forkserver_preload(
+        ["anndata", "h5py", "pyarrow.parquet", "zarr", "rpdask.io.opening"]
+    )
     print(f"{count:,} x {WIDTH} float32 on {hardware()}\n")
     with tempfile.TemporaryDirectory() as folder:
         speeds = ["Library, MB/s", "Reader, MB/s", "Ratio", "With Dask"]

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rpdask.kernels.rows import LIMIT
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.rows import LIMIT, normalize
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ def float_type(dtype: np.dtype) -> np.dtype:
 
 
 def as_floats(rows: np.ndarray, cosine: bool) -> np.ndarray:
-    """Under cosine, a row of zeros has no direction and comes out as NaN."""
+    """In C order, and under cosine at length 1."""
     rows = np.ascontiguousarray(rows, float_type(rows.dtype))
     if not cosine:
         return rows
-    with np.errstate(all="ignore"):
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-        return rows / lengths.astype(rows.dtype)[:, None]
+    directions = np.empty_like(rows)
+    normalize(frozen(rows), directions)
+    return directions

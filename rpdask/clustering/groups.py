@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.clustering.frame import Frame, squared_lengths
+from rpdask.clustering.frame import Frame
 from rpdask.clustering.nearest import nearest_neighbours
-from rpdask.clustering.threads import Threads
+from rpdask.clustering.threads import ONE_THREAD, Threads
 from rpdask.clustering.tiles import DenseTile
+from rpdask.kernels.jit import frozen
 from rpdask.kernels.moves import merge_cheapest
+from rpdask.kernels.rows import add_rows, measure
 
 _WARD_NEIGHBOURS = 12
 
@@ -57,13 +59,32 @@ class Groups:
 
     def pooled(self, labels: np.ndarray) -> "Groups":
         """One group for each label. Every label up to the greatest must have mass."""
-        from scipy.sparse import csr_array
-
-        masses = np.bincount(labels, self.masses)
-        shares = csr_array((self.masses / masses[labels], (labels, np.arange(len(self)))))
-        means = shares @ self.means
-        errors = self.errors + self.masses * squared_lengths(self.means - means[labels])
+        labels, masses = labels.astype(np.int32), np.bincount(labels, self.masses)
+        means = means_by_label(self.means, labels, self.masses, masses)
+        errors = self.errors + self.masses * residuals(self.means, means, labels, ONE_THREAD)
         return Groups(means, masses, np.bincount(labels, errors))
+
+
+def means_by_label(
+    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    sums = np.zeros((len(masses), rows.shape[1]))
+    add_rows(frozen(rows), labels, np.ascontiguousarray(weights), sums)
+    sums /= masses[:, None]
+    return sums
+
+
+def residuals(
+    rows: np.ndarray, means: np.ndarray, labels: np.ndarray, threads: Threads
+) -> np.ndarray:
+    """Each row's squared distance to the mean of its label."""
+    out, unsure = np.empty(len(rows)), np.zeros(len(rows), bool)
+
+    def fill(part: slice) -> None:
+        measure(frozen(rows[part]), means, labels[part], unsure[part], out[part])
+
+    threads.over(len(rows), 8 * rows.size, fill)
+    return out
 
 
 class Merges(NamedTuple):

@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.threads import Threads
+from rpdask.clustering.threads import ONE_THREAD, Threads
 from rpdask.kernels.distances import nearest_two, pairwise
 from rpdask.kernels.jit import frozen
 
-_ONE_THREAD = Threads()
 # A centre looks for its neighbours among this many others.
 _SHORTLIST = 1024
 _CELL = 64
@@ -29,7 +28,7 @@ class Nearest(NamedTuple):
 def two_nearest(
     points: np.ndarray,
     centres: np.ndarray,
-    threads: Threads = _ONE_THREAD,
+    threads: Threads = ONE_THREAD,
     norms: np.ndarray | None = None,
 ) -> Nearest:
     found, order = Nearest.empty(len(points)), np.arange(len(points))

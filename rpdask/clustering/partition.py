@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from rpdask.clustering.groups import Groups, ward
+from rpdask.clustering.groups import Groups, means_by_label, residuals, ward
 from rpdask.clustering.nearest import (
     Nearest,
     members_of,
@@ -15,7 +15,6 @@ from rpdask.clustering.nearest import (
 from rpdask.clustering.threads import Threads
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.moves import move_rows
-from rpdask.kernels.rows import add_rows, measure
 
 
 class Partition:
@@ -27,9 +26,7 @@ class Partition:
         masses = np.bincount(labels, self.weights)
         self.labels = (np.cumsum(masses > 0, dtype=np.int32) - np.int32(1))[labels]
         self.masses = masses[masses > 0]
-        sums = np.zeros((len(self.masses), self.rows.shape[1]))
-        add_rows(self.rows, self.labels, self.weights, sums)
-        self.means = sums / self.masses[:, None]
+        self.means = means_by_label(self.rows, self.labels, self.weights, self.masses)
         self._neighbours: np.ndarray | None = None
         self._residuals: np.ndarray | None = None
         self.error = float(self.groups.errors.sum())
@@ -98,15 +95,3 @@ class Partition:
     def merge_worths(self, count: int) -> np.ndarray:
         """What each of the `count` cheapest merges would cost, in rising order."""
         return np.sort(ward(self.groups, len(self) - count, self.threads, self.neighbours).worths)
-
-
-def residuals(
-    rows: np.ndarray, means: np.ndarray, labels: np.ndarray, threads: Threads
-) -> np.ndarray:
-    out, unsure = np.empty(len(rows)), np.zeros(len(rows), bool)
-
-    def fill(part: slice) -> None:
-        measure(frozen(rows[part]), means, labels[part], unsure[part], out[part])
-
-    threads.over(len(rows), 8 * rows.size, fill)
-    return out

@@ -79,7 +79,6 @@ class Search:
             if not len(chosen):
                 break
             partition = offers.taken(chosen)
-            partition.improve()
         partition.improve(far=1)
         return partition.shrunk(count)
 

@@ -20,7 +20,7 @@ _BRIEF_ROUNDS = 10
 def seed_count(settings: Settings) -> int:
     """The eps * k heavy buckets that start the search. Past 2048, clusters come from splits."""
     # The fewer rounds there are to come, the more every cluster needs a bucket of its own.
-    eps = max(1.5, 20 / (1 + 2 * settings.max_iter))
+    eps = max(1.5, 20 / (1 + settings.max_iter))
     return min(ceil(eps * settings.nominal_k), 2048)
 
 

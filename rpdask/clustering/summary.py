@@ -17,7 +17,7 @@ from rpdask.clustering.search import Search
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import seed_count
 from rpdask.clustering.solve import solve, solve_from
-from rpdask.clustering.threads import Threads
+from rpdask.clustering.threads import ONE_THREAD, Threads
 from rpdask.graphs.run import host_threads
 
 GROUPS_PER_CLUSTER = 8
@@ -65,7 +65,7 @@ def _joined_to_neighbours(groups: Groups, small: np.ndarray) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components
 
     means = Frame.around(groups.means).standard(groups.means)
-    links = nearest_neighbours(means, 2, Threads())[small].T
+    links = nearest_neighbours(means, 2, ONE_THREAD)[small].T
     graph = coo_array((np.ones(small.sum()), tuple(links)), shape=(len(groups), len(groups)))
     return connected_components(graph, directed=False)[1]
 

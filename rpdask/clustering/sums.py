@@ -12,12 +12,13 @@ import numpy as np
 from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.groups import Groups, ward
 from rpdask.clustering.nearest import two_nearest
-from rpdask.clustering.partition import residuals
 from rpdask.clustering.pilot import Plan
 from rpdask.clustering.refine import Found, outside_sketch
 from rpdask.clustering.threads import Threads
 from rpdask.clustering.tiles import tiles
 from rpdask.clustering.validity import tile_weights
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.rows import add_rows
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class Sums:
         groups = np.unique(np.concatenate([part.groups for part in parts]))
         merged = cls.zeros(groups, parts[0].rows.shape[1])
         for part in parts:
-            at = np.searchsorted(groups, part.groups)
-            merged.rows[at] += part.rows
+            at = np.searchsorted(groups, part.groups).astype(np.int32)
+            add_rows(frozen(part.rows), at, np.ones(len(at)), merged.rows)
             merged.totals[at] += part.totals
         return merged
 
@@ -73,13 +74,8 @@ def sum_block(start: int, block: Any, weights: Any, plan: Plan, founds: list[Fou
 
 def _place(sketches: np.ndarray, found: Found, first: int) -> tuple[np.ndarray, np.ndarray]:
     if len(found.labels):
-        labels = found.labels[first : first + len(sketches)].copy()
-        return labels, residuals(
-            sketches,
-            found.centres[labels].astype(np.float64),
-            np.arange(len(labels), dtype=np.int32),
-            Threads(),
-        )
+        labels = found.labels[first : first + len(sketches)]
+        return labels, squared_lengths(sketches - found.centres[labels])
     ids, distances = two_nearest(sketches, found.centres)
     return ids[:, 0], np.maximum(distances[:, 0], 0)
 

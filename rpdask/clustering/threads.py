@@ -25,3 +25,6 @@ class Threads(ThreadPoolExecutor):
         else:
             edges = np.linspace(0, items, pieces + 1).astype(int)
             list(self.map(function, map(slice, edges, edges[1:])))
+
+
+ONE_THREAD = Threads()

@@ -5,7 +5,7 @@ import numpy as np
 from rpdask.clustering.frame import Frame
 from rpdask.clustering.groups import Groups, ward
 from rpdask.clustering.model import Model
-from rpdask.clustering.threads import Threads
+from rpdask.clustering.threads import ONE_THREAD
 
 # Up to this many clusters every pair is compared; past it, neighbours only.
 _EXACT = 1024
@@ -39,5 +39,5 @@ def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:
     # Without errors no two groups count as overlapping, so this is plain Ward.
     groups = Groups.of_rows(frame.standard(model.centers), masses)
     everyone = np.tile(np.arange(k, dtype=np.int32), (k, 1)) if k <= _EXACT else None
-    merges = ward(groups, 1, Threads(), everyone)
+    merges = ward(groups, 1, ONE_THREAD, everyone)
     return merges.pairs, merges.added_errors / frame.scale**2

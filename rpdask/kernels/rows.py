@@ -51,6 +51,18 @@ def _tame(rows: np.ndarray, i: int, out: np.ndarray) -> np.float32:
 
 
 @kernel
+def normalize(rows: np.ndarray, out: np.ndarray) -> None:
+    """Write the rows at length 1. A row of zeros has no direction and becomes NaN."""
+    for i in range(len(rows)):
+        total = 0.0
+        for column in range(rows.shape[1]):
+            total += np.float64(rows[i, column]) ** 2
+        factor = 1 / np.sqrt(total)
+        for column in range(rows.shape[1]):
+            out[i, column] = rows[i, column] * factor
+
+
+@kernel
 def add_rows(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
     """Add each row of non-zero weight to the float64 sum of its label."""
     for i in range(len(rows)):
