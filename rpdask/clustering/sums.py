@@ -15,7 +15,7 @@ from rpdask.clustering.nearest import two_nearest
 from rpdask.clustering.pilot import Plan
 from rpdask.clustering.refine import Found, outside_sketch
 from rpdask.clustering.threads import Threads
-from rpdask.clustering.tiles import tiles
+from rpdask.clustering.tiles import DenseTile, tiles
 from rpdask.clustering.validity import tile_weights
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.rows import add_rows
@@ -57,12 +57,20 @@ class Clusters(Groups):
 
 def sum_block(start: int, block: Any, weights: Any, plan: Plan, founds: list[Found]) -> list[Sums]:
     results = [Sums.zeros(np.arange(2 * len(found.centres)), block.shape[1]) for found in founds]
+    # A few centres are cheaper to lift to full width than all rows are to sketch.
+    is_few = sum(len(found.centres) for found in founds) <= len(plan.basis)
+    lifts = is_few and all(np.isinf(found.noise_fences).all() for found in founds)
+    lifted = [found.centres @ plan.basis for found in founds if lifts]
     for part, tile in tiles(block, plan.frame):
         counted = tile_weights(start, part, weights, tile.norms)
-        sketches = tile.sketch(plan.basis)
-        outside = outside_sketch(np.nan_to_num(tile.norms), sketches, plan.basis)
-        for found, sums in zip(founds, results, strict=True):
-            labels, squares = _place(sketches, found, start + part.start)
+        outside: Any = 0
+        if lifted and isinstance(tile, DenseTile):
+            places = [_nearest(tile.standard, centres) for centres in lifted]
+        else:
+            sketches = tile.sketch(plan.basis)
+            outside = outside_sketch(np.nan_to_num(tile.norms), sketches, plan.basis)
+            places = [_place(sketches, found, start + part.start) for found in founds]
+        for found, sums, (labels, squares) in zip(founds, results, places, strict=True):
             kept = np.where(squares > found.noise_fences[labels], 0, counted)
             squares = squares + outside
             groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_fences[labels])
@@ -73,10 +81,14 @@ def sum_block(start: int, block: Any, weights: Any, plan: Plan, founds: list[Fou
 
 
 def _place(sketches: np.ndarray, found: Found, first: int) -> tuple[np.ndarray, np.ndarray]:
-    if len(found.labels):
-        labels = found.labels[first : first + len(sketches)]
-        return labels, squared_lengths(sketches - found.centres[labels])
-    ids, distances = two_nearest(sketches, found.centres)
+    if not len(found.labels):
+        return _nearest(sketches, found.centres)
+    labels = found.labels[first : first + len(sketches)]
+    return labels, squared_lengths(sketches - found.centres[labels])
+
+
+def _nearest(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ids, distances = two_nearest(points, centres)
     return ids[:, 0], np.maximum(distances[:, 0], 0)
 
 
