@@ -80,7 +80,7 @@ class Model:
         model = cls(settings, centres.astype(dtype), groups.masses, np.sqrt(squares), **facts)
         k = len(centres)
         if settings.n_clusters != "auto" and k < settings.n_clusters:
-            message = f"the data has only {k} distinct rows, so there are {k} centres"
+            message = f"found only {k} distinct rows, so there are {k} centres"
             warnings.warn(f"{message}, not {settings.n_clusters}", stacklevel=2)
         if not model.clear_k:
             message = "the data has no clear number of clusters"

@@ -199,7 +199,10 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         if isinstance(state := self._model, Summary):
             init = centres_of(self.init)
             self._model = summary.merge([state], self._stream_settings, init, stream=state)
-        return cast(Model, self._model)
+        model = cast(Model, self._model)
+        if model.settings.on_invalid != self.on_invalid:  # This one can change after a fit.
+            return replace(model, settings=replace(model.settings, on_invalid=self.on_invalid))
+        return model
 
     @property
     def labels_(self) -> Any:
@@ -268,10 +271,10 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         return self
 
     def _labeller(self) -> labelling.Labeller:
-        if not getattr(self, "_labellers", None):
-            labeller = labelling.Labeller(self.model_)
-            self._labellers.append(labeller)
-        return self._labellers[0]
+        kept = getattr(self, "_labellers", [])
+        if not kept or kept[0].settings.on_invalid != self.on_invalid:
+            kept[:] = [labelling.Labeller(self.model_)]
+        return kept[0]
 
     def _open(self, X: Any, weights: Any = None) -> Dataset:
         check_is_fitted(self)

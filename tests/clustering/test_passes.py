@@ -155,7 +155,7 @@ def test_awkward_chunks_give_labels_in_row_order(awkward):
     rows = blobs(900, 8, 10)[0]
     model = RPHash(10, random_state=0)
     labels = model.fit(awkward(da.from_array(rows, chunks=300))).labels_
-    assert np.array_equal(labels, model.fit(rows).labels_)
+    assert np.array_equal(labels.compute(), model.fit(rows).labels_)
 
 
 def test_a_checkpoint_skips_finished_passes():
@@ -172,4 +172,4 @@ def test_labels_outlive_their_client(cluster):
     rows = blobs(900, 8, 5)[0]
     with Client(cluster):
         model = RPHash(5, random_state=0).fit(da.from_array(rows))
-    assert np.array_equal(model.labels_, model.predict(rows))
+    assert np.array_equal(model.labels_.compute(), model.predict(rows))

@@ -85,6 +85,14 @@ def test_invalid_rows_are_refused_or_skipped(bad):
     assert np.isnan(model.transform(rows)[417]).all()
 
 
+def test_a_fitted_model_can_be_told_to_skip():
+    model, rows = fitted(ROWS), np.vstack([ROWS[:1], np.full((1, 12), np.nan)])
+    first = model.predict(rows[:1])[0]
+    model.set_params(on_invalid="skip")
+    assert model.predict(rows).tolist() == [first, -1]
+    assert model.predict(da.from_array(rows)).compute().tolist() == [first, -1]
+
+
 def test_the_first_invalid_row_is_named_across_blocks(small_blocks):
     rows = ROWS[:300].copy()
     rows[[77, 200, 290]] = np.nan

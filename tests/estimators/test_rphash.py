@@ -116,12 +116,12 @@ def test_a_saved_or_pickled_model_is_the_same_model(tmp_path, client):
     model = RPHash(8, metric="cosine", lattice="bw16", random_state=3).fit(da.from_array(ROWS))
     model.save(tmp_path / "model.zarr")
     pickled = pickle.loads(pickle.dumps(model))
-    assert np.array_equal(pickled.labels_, model.labels_)
+    assert np.array_equal(pickled.labels_.compute(), model.labels_.compute())
     for twin in (rpdask.load(tmp_path / "model.zarr"), pickled):
         assert twin.get_params() == model.get_params()
         assert twin.inertia_ == model.inertia_
         assert np.array_equal(twin.cluster_sizes_, model.cluster_sizes_)
-        assert np.array_equal(twin.predict(ROWS), model.labels_)
+        assert np.array_equal(twin.predict(ROWS), model.labels_.compute())
         assert np.array_equal(twin.bucket_codes(ROWS), model.bucket_codes(ROWS))
 
 
