@@ -12,7 +12,7 @@ from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.noise import score_radii
 from rpdask.clustering.threads import Threads
 from rpdask.clustering.tiles import Tile, tiles
-from rpdask.clustering.validity import invalid_row, tile_weights
+from rpdask.clustering.validity import invalid_row, require_width, tile_weights
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
 from rpdask.graphs.run import host_threads
@@ -124,7 +124,7 @@ def centre_distances(rows: da.Array, model: Model) -> da.Array:
 
 def bucket_codes(rows: da.Array, model: Model) -> da.Array:
     """Each row's bucket under each projection. An invalid row gets that of the origin."""
-    _check_width(rows, model)
+    require_width(int(rows.shape[1]), model.centers.shape[1])
     if not model.hash_slots:
         raise ValueError("a model made from summaries or a stream has no buckets")
     frame = Frame(model.hash_origin, model.hash_scale, model.settings.metric == "cosine")
@@ -135,15 +135,8 @@ def bucket_codes(rows: da.Array, model: Model) -> da.Array:
     return pick("rpdask-codes", results, 0, np.uint64, len(hasher.matrices))
 
 
-def _check_width(rows: da.Array, model: Model) -> None:
-    if (found := rows.shape[1]) != (wanted := model.centers.shape[1]):
-        raise ValueError(
-            f"X has {found} features, but RPHash is expecting {wanted} features as input"
-        )
-
-
 def _labeller(rows: da.Array, model: Model) -> Any:
-    _check_width(rows, model)
+    require_width(int(rows.shape[1]), model.centers.shape[1])
     return shared(Labeller(model), "rpdask-model")
 
 

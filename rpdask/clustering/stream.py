@@ -12,7 +12,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import UNSKETCHED_VALUES
 from rpdask.clustering.summary import fine_groups, summary_size
 from rpdask.clustering.threads import Threads
-from rpdask.clustering.validity import invalid_row, nothing_to_cluster, tile_weights
+from rpdask.clustering.validity import invalid_row, nothing_to_cluster, require_width, tile_weights
 from rpdask.graphs.run import compute, host_threads
 
 # The state grows to this many times a summary's size before it is condensed.
@@ -39,10 +39,8 @@ def absorb(
     """The state after one more batch. Older rows lose half their weight every `half_life` rows."""
     if half_life is not None and not half_life > 0:
         raise ValueError(f"half_life must be a number of rows above zero, not {half_life!r}")
-    if state is not None and (found := rows.shape[1]) != (wanted := state.means.shape[1]):
-        raise ValueError(
-            f"X has {found} features, but RPHash is expecting {wanted} features as input"
-        )
+    if state is not None:
+        require_width(int(rows.shape[1]), state.means.shape[1])
     if state is not None and state.metric != settings.metric:
         raise ValueError(f"the stream began with metric {state.metric!r}, not {settings.metric!r}")
     size = summary_size(settings)
