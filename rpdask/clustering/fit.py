@@ -14,7 +14,7 @@ from rpdask.clustering.pilot import Plan, plan_graph
 from rpdask.clustering.refine import Found, refine
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
-from rpdask.clustering.sums import Clusters, finish_sums, merge_sums, sum_block
+from rpdask.clustering.sums import Aims, Clusters, finish_sums, merge_sums, sum_block
 from rpdask.clustering.survey import merge_surveys, survey_block
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 from rpdask.graphs.events import emit
@@ -105,13 +105,13 @@ def sums_graph(
     founds: list[Found],
     cores: int,
 ) -> da.Array:
-    args = shared(plan, "rpdask-plan"), shared(founds, "rpdask-found")
-    sums = map_rows("rpdask-sums", sum_block, rows, weights, *args)
+    aims = shared(Aims(plan, founds), "rpdask-aims")
+    sums = map_rows("rpdask-sums", sum_block, rows, weights, aims)
     targets = tuple(
         len(found.centres) if settings.n_clusters == "auto" else settings.n_clusters
         for settings, found in zip(asked, founds, strict=True)
     )
-    return tree_reduce("rpdask-centres", sums, merge_sums, finish_sums, *args, targets, cores)
+    return tree_reduce("rpdask-centres", sums, merge_sums, finish_sums, aims, targets, cores)
 
 
 def checked_init(init: Any, width: int, settings: Settings, ks: Sequence[Any]) -> np.ndarray:

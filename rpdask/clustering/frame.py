@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.rows import LIMIT, normalize
+from rpdask.kernels.rows import LIMIT, normalize, standardize
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,24 @@ class Frame:
 
     def standard(self, rows: np.ndarray) -> np.ndarray:
         limit = LIMIT / np.sqrt(len(self.origin))
-        return np.clip((rows - self.origin) * self.scale, -limit, limit)
+        points = rows - self.origin
+        points *= self.scale
+        return np.clip(points, -limit, limit, out=points)
 
-
-class Centres:
-    """Centres in the forms that labelling needs."""
-
-    def __init__(self, centres: np.ndarray, cosine: bool) -> None:
-        self.frame = Frame.around(centres, cosine)
-        self.given = np.array(centres, order="C")
-        self.exact = self.given.astype(np.float64, copy=False)
-        self.standard = self.frame.standard(centres).astype(np.float32, order="C")
-        self.norms = squared_lengths(self.standard)
+    def narrowed(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`standard` in float32, and squared lengths, which are NaN for an invalid row."""
+        rows = rows if self._fits_float32 else rows.astype(np.float64, copy=False)
+        points, norms = np.empty(rows.shape, np.float32), np.empty(len(rows), np.float32)
+        origin, scale = self.origin.astype(rows.dtype), rows.dtype.type(self.scale)
+        standardize(frozen(rows), origin, scale, points, norms)
+        return points, norms
 
     @cached_property
-    def columns(self) -> np.ndarray:
-        return np.ascontiguousarray(self.exact.T)
+    def _fits_float32(self) -> bool:
+        """Rounding the origin for float32 rows would shift them against float64 centres."""
+        values = np.append(self.origin, self.scale)
+        with np.errstate(over="ignore"):
+            return bool((values.astype(np.float32) == values).all())
 
 
 def squared_lengths(rows: np.ndarray) -> np.ndarray:

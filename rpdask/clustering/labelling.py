@@ -6,7 +6,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.frame import Centres, Frame, float_type
+from rpdask.clustering.centres import Centres
+from rpdask.clustering.frame import Frame, float_type
 from rpdask.clustering.hashing import Hasher
 from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.noise import score_radii
@@ -71,7 +72,7 @@ class Labeller:
 
     def takes(self, rows: np.ndarray) -> bool:
         is_plain = type(rows) is np.ndarray and rows.dtype.kind in "biuf" and rows.size > 0
-        return is_plain and rows.shape[1:] == self.centres.exact.shape[1:]
+        return is_plain and rows.shape[1:] == self.centres.given.shape[1:]
 
     def label_here(self, rows: np.ndarray) -> np.ndarray:
         """The labels alone, with no graph, whose cost would dwarf that of a few rows."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.threads import ONE_THREAD, Threads
-from rpdask.kernels.distances import nearest_two, pairwise
+from rpdask.kernels.distances import CANCELLATION, NARROW, nearest_two, pairwise
 from rpdask.kernels.jit import frozen
 
 # A centre looks for its neighbours among this many others.
@@ -87,18 +87,45 @@ def nearest_neighbours(means: np.ndarray, count: int, threads: Threads) -> np.nd
         order, edges = members_of(two_nearest(points, points[::_CELL], threads).ids[:, 0])
         bounds = np.union1d(edges, bounds)
         cells = np.array([points[own].mean(axis=0) for own in np.split(order, bounds[1:-1])])
-        reaches = pairwise(points, cells, True)
-    neighbours = np.empty((total, count), np.int32)
+        reaches = np.empty((len(cells), total), np.float32)
+
+        def reach(part: slice) -> None:
+            reaches[:, part] = pairwise(points[part], cells, True)
+
+        threads.over(total, len(cells) * points.size, reach)
+    norms, neighbours = squared_lengths(points), np.empty((total, count), np.int32)
 
     def fill(part: slice) -> None:
         for cell in range(part.start, part.stop):
             own, shortlist = order[bounds[cell] : bounds[cell + 1]], everyone
             if not is_exact:
-                shortlist = np.union1d(own, np.argpartition(reaches[cell], _SHORTLIST)[:_SHORTLIST])
-            distances = pairwise(points[shortlist], points[own], True)
-            distances[np.arange(len(own)), np.searchsorted(shortlist, own)] = np.inf
+                is_near = reaches[cell] <= np.partition(reaches[cell], _SHORTLIST)[_SHORTLIST]
+                is_near[own] = True
+                shortlist = np.flatnonzero(is_near)
             neighbours[own, 0] = own
-            neighbours[own, 1:] = shortlist[np.argpartition(distances, count - 2)[:, : count - 1]]
+            neighbours[own, 1:] = _nearest_others(points, norms, own, shortlist, count - 1)
 
     threads.over(len(bounds) - 1, min(total, _SHORTLIST) * points.size, fill)
     return neighbours
+
+
+def _nearest_others(
+    points: np.ndarray, norms: np.ndarray, own: np.ndarray, shortlist: np.ndarray, count: int
+) -> np.ndarray:
+    """For each of `own`, the `count` others on the sorted shortlist that are nearest."""
+    listed, places = points[shortlist], np.arange(len(shortlist), dtype=np.int32)
+    for direct in (points.shape[1] <= NARROW, True):
+        distances = pairwise(listed, points[own], direct)
+        if not direct:
+            distances *= -2
+            distances += norms[shortlist]
+            distances += norms[own, None]
+        distances[np.arange(len(own)), np.searchsorted(shortlist, own)] = np.inf
+        # With its place in its last bits, a distance needs no argpartition, which is far slower.
+        keys, mask = distances.view(np.int32), 2 ** len(places).bit_length() - 1
+        keys &= ~mask
+        keys |= places
+        keys.partition(count - 1)
+        if direct or (distances[:, count - 1] >= CANCELLATION * norms[own]).all():
+            break
+    return shortlist[keys[:, :count] & mask]

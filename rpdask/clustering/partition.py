@@ -13,6 +13,7 @@ from rpdask.clustering.nearest import (
     two_nearest_nearby,
 )
 from rpdask.clustering.threads import Threads
+from rpdask.clustering.tiles import Finder
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.moves import move_rows
 
@@ -33,7 +34,13 @@ class Partition:
 
     @classmethod
     def around(cls, centres: np.ndarray, points: Groups, threads: Threads) -> "Partition":
-        return cls(points, two_nearest(points.means, centres, threads).ids[:, 0], threads)
+        finder, labels = Finder(centres), np.empty(len(points), np.int32)
+
+        def fill(part: slice) -> None:
+            labels[part] = finder.nearest(points.means[part])[0]
+
+        threads.over(len(points), len(points) * centres.size, fill)
+        return cls(points, labels, threads)
 
     def __len__(self) -> int:
         return len(self.means)

@@ -6,7 +6,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.frame import Frame, as_floats, squared_lengths
+from rpdask.clustering.directions import principal_directions
+from rpdask.clustering.frame import Frame, as_floats
 from rpdask.clustering.hashing import Hasher, draw_hasher
 from rpdask.clustering.sample import distinct
 from rpdask.clustering.settings import Settings
@@ -62,7 +63,7 @@ def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Pl
 
     rng = np.random.default_rng([settings.seed, 0])
     sketched = sizes.width < sizes.d
-    directions = _principal_directions(
+    directions = principal_directions(
         points, sizes.width if sketched else min(sizes.d, 32), rng, 2 if sketched else 1
     )
     hasher = draw_hasher(points, directions, settings, sizes.n, min(sizes.k, 1024))
@@ -73,22 +74,3 @@ def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Pl
         norms = np.repeat(tile.norms, np.diff(firsts, append=len(order)))
         thresholds[:] = weight, weight * np.minimum(norms, np.quantile(norms, 0.99)).mean()
     return Plan(frame, directions if sketched else directions[:0], hasher, thresholds)
-
-
-def _principal_directions(
-    points: np.ndarray, count: int, rng: np.random.Generator, steps: int
-) -> np.ndarray:
-    """Subspace iteration (Halko, Martinsson and Tropp, 2011), strongest direction first."""
-    norms = squared_lengths(points)
-    usual = np.quantile(norms, 0.99) or 1
-    # Huge rows are pulled in, or they would own every direction.
-    points = points * np.sqrt(usual / np.maximum(norms, usual))[:, None]
-    points -= points.mean(axis=0)
-    basis = rng.standard_normal((points.shape[1], count), np.float32)
-    for _ in range(steps):
-        spread = points.T @ (points @ basis)
-        # A trace of the last basis fills the directions in which the pilot does not vary.
-        basis = np.linalg.qr(spread + basis * (1e-6 * np.abs(spread).max() or 1))[0]
-    sketches = points @ basis
-    rotation = np.linalg.eigh(sketches.T @ sketches)[1][:, ::-1]
-    return np.ascontiguousarray((basis @ rotation).T)

@@ -51,7 +51,8 @@ class Search:
         few = max(_FEW_PER_CLUSTER * k, _FEW)
         staged = len(points) >= 2 * few
         partition = Partition.around(seeds, points[:few] if staged else points, self.threads)
-        self._converge(partition, 0, 1, far=1)
+        # Seeds that are too few will be split, which moves most points again.
+        self._converge(partition, 0, 1, far=1 if 2 * len(seeds) >= k else 0)
         if staged:
             partition = self._swap(self._resize(partition, k))
             if len(partition) == k and self._spent:

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.groups import Groups, ward
-from rpdask.clustering.nearest import two_nearest
+from rpdask.clustering.groups import Groups, residuals, ward
 from rpdask.clustering.pilot import Plan
 from rpdask.clustering.refine import Found, outside_sketch
 from rpdask.clustering.threads import Threads
-from rpdask.clustering.tiles import DenseTile, tiles
+from rpdask.clustering.tiles import DenseTile, Finder, Tile, tiles
 from rpdask.clustering.validity import tile_weights
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.rows import add_rows
@@ -44,9 +43,27 @@ class Sums:
             merged.totals[at] += part.totals
         return merged
 
-    def used(self) -> "Sums":
-        used = self.totals[:, 0] > 0
-        return Sums(self.groups[used], self.rows[used], self.totals[used])
+
+class _Tally:
+    """A block's Sums. A group gets its row when it is first seen, since many never are."""
+
+    def __init__(self, groups: int, shape: tuple[int, int]) -> None:
+        self._places, self._used = np.full(groups, -1, np.int32), 0
+        self._sums = Sums.zeros(np.empty(min(groups, shape[0]), np.intp), shape[1])
+
+    def add(self, tile: Tile, groups: np.ndarray, weights: np.ndarray, squares: Any) -> None:
+        sums, places = self._sums, self._places[groups]
+        if len(new := np.unique(groups[(places < 0) & (weights > 0)])):
+            self._places[new] = np.arange(self._used, self._used + len(new))
+            sums.groups[self._places[new]] = new
+            self._used, places = self._used + len(new), self._places[groups]
+        places = np.maximum(places, 0)  # Rows of no weight may go anywhere.
+        tile.add_to(sums.rows, places, weights)
+        for column, values in enumerate((weights, weights * weights, weights * squares)):
+            sums.totals[:, column] += np.bincount(places, values, len(sums.groups))
+
+    def sums(self) -> Sums:
+        return Sums(*(values[: self._used] for values in vars(self._sums).values()))
 
 
 @dataclass(frozen=True)
@@ -55,41 +72,44 @@ class Clusters(Groups):
     squared_weights: np.ndarray
 
 
-def sum_block(start: int, block: Any, weights: Any, plan: Plan, founds: list[Found]) -> list[Sums]:
-    results = [Sums.zeros(np.arange(2 * len(found.centres)), block.shape[1]) for found in founds]
-    # A few centres are cheaper to lift to full width than all rows are to sketch.
-    is_few = sum(len(found.centres) for found in founds) <= len(plan.basis)
-    lifts = is_few and all(np.isinf(found.noise_fences).all() for found in founds)
-    lifted = [found.centres @ plan.basis for found in founds if lifts]
-    for part, tile in tiles(block, plan.frame):
+class Aims:
+    """The sketch's centres for each k, made ready for blocks of rows."""
+
+    def __init__(self, plan: Plan, founds: list[Found]) -> None:
+        self.plan, self.founds = plan, founds
+        self._finders = [Finder(found.centres) for found in founds]
+        # A few centres are cheaper to lift to full width than all rows are to sketch.
+        is_few = sum(len(found.centres) for found in founds) <= len(plan.basis)
+        lifts = is_few and all(np.isinf(found.noise_fences).all() for found in founds)
+        self._lifted = [Finder(found.centres @ plan.basis) for found in founds if lifts]
+
+    def place(self, tile: Tile, first: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], Any]:
+        """For each k, labels and squared distances; and the squares that those leave out."""
+        if self._lifted and isinstance(tile, DenseTile):
+            return [finder.nearest(tile.standard) for finder in self._lifted], 0
+        sketches = tile.sketch(self.plan.basis)
+
+        def among(found: Found, finder: Finder) -> tuple[np.ndarray, np.ndarray]:
+            if not len(found.labels):
+                return finder.nearest(sketches)
+            labels = found.labels[first : first + len(sketches)]
+            return labels, squared_lengths(sketches - found.centres[labels])
+
+        outside = outside_sketch(np.nan_to_num(tile.norms), sketches, self.plan.basis)
+        return list(map(among, self.founds, self._finders)), outside
+
+
+def sum_block(start: int, block: Any, weights: Any, aims: Aims) -> list[Sums]:
+    tallies = [_Tally(2 * len(found.centres), block.shape) for found in aims.founds]
+    for part, tile in tiles(block, aims.plan.frame):
         counted = tile_weights(start, part, weights, tile.norms)
-        outside: Any = 0
-        if lifted and isinstance(tile, DenseTile):
-            places = [_nearest(tile.standard, centres) for centres in lifted]
-        else:
-            sketches = tile.sketch(plan.basis)
-            outside = outside_sketch(np.nan_to_num(tile.norms), sketches, plan.basis)
-            places = [_place(sketches, found, start + part.start) for found in founds]
-        for found, sums, (labels, squares) in zip(founds, results, places, strict=True):
+        places, outside = aims.place(tile, start + part.start)
+        for found, tally, (labels, squares) in zip(aims.founds, tallies, places, strict=True):
             kept = np.where(squares > found.noise_fences[labels], 0, counted)
             squares = squares + outside
             groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_fences[labels])
-            tile.add_to(sums.rows, groups, kept)
-            for column, values in enumerate((kept, kept * kept, kept * squares)):
-                sums.totals[:, column] += np.bincount(groups, values, len(sums.groups))
-    return [sums.used() for sums in results]
-
-
-def _place(sketches: np.ndarray, found: Found, first: int) -> tuple[np.ndarray, np.ndarray]:
-    if not len(found.labels):
-        return _nearest(sketches, found.centres)
-    labels = found.labels[first : first + len(sketches)]
-    return labels, squared_lengths(sketches - found.centres[labels])
-
-
-def _nearest(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    ids, distances = two_nearest(points, centres)
-    return ids[:, 0], np.maximum(distances[:, 0], 0)
+            tally.add(tile, groups, kept, squares)
+    return [tally.sums() for tally in tallies]
 
 
 def merge_sums(parts: list[list[Sums]]) -> list[Sums]:
@@ -97,8 +117,9 @@ def merge_sums(parts: list[list[Sums]]) -> list[Sums]:
 
 
 def finish_sums(
-    merged: list[Sums], plan: Plan, founds: list[Found], targets: tuple[int, ...], cores: int
+    merged: list[Sums], aims: Aims, targets: tuple[int, ...], cores: int
 ) -> list[Clusters]:
+    plan, founds = aims.plan, aims.founds
     with Threads(cores) as threads:
         triples = zip(merged, founds, targets, strict=True)
         return [_clusters(sums, plan, found, target, threads) for sums, found, target in triples]
@@ -106,10 +127,12 @@ def finish_sums(
 
 def _clusters(sums: Sums, plan: Plan, found: Found, target: int, threads: Threads) -> Clusters:
     frame, k = plan.frame, len(found.centres)
+    if (np.diff(sums.groups) < 0).any():  # A lone block's, which no merge has sorted.
+        sums = Sums.merge((sums,))
     aimed_at = (found.centres @ plan.basis if len(plan.basis) else found.centres).astype(float)
     masses, squared_weights, squares = sums.totals.T
     means, owners = sums.rows / masses[:, None], sums.groups % k
-    shifts = squared_lengths(frame.standard(means) - aimed_at[owners])
+    shifts = residuals(frame.standard(means), aimed_at, owners.astype(np.int32), threads)
     parts = Groups(means, masses, np.maximum(squares - masses * shifts, 0) / frame.scale**2)
 
     # Misfits go back to their cluster unless they could be worth more than two clusters are.
@@ -118,7 +141,8 @@ def _clusters(sums: Sums, plan: Plan, found: Found, target: int, threads: Thread
     cost = (whole.errors - np.bincount(labels, parts.errors)) * frame.scale**2
     floor = found.cheapest_merge if len(whole) >= target else 0
     apart = (sums.groups >= k) & (cost[labels] > floor) & (np.bincount(labels)[labels] > 1)
-    aimed_at = frame.origin + aimed_at / frame.scale
+    aimed_at /= frame.scale
+    aimed_at += frame.origin
     if apart.any():
         labels[apart] = len(whole) + np.arange(apart.sum())
         labels = ward(parts.pooled(labels).standard(frame), target, threads).mapping[labels]

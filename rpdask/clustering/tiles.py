@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.frame import Centres, Frame, as_floats, squared_lengths
+from rpdask.clustering.centres import Centres
+from rpdask.clustering.frame import Frame, as_floats, squared_lengths
 from rpdask.clustering.nearest import two_nearest
+from rpdask.clustering.screens import float_rounding, screening_pays
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.rows import LIMIT, add_rows, measure, standardize
+from rpdask.kernels.rows import LIMIT, add_rows, measure
 
-_TILE_VALUES = 2**19
+_TILE_VALUES = 2**20
 _ROW_STEP = 64
 # Sparse rows that are narrower or fuller than this are quicker through the dense kernels.
 _SPARSE_WIDTH, _SPARSE_DENSITY = 1024, 0.05
@@ -21,11 +23,7 @@ _SPARSE_ROWS = 8192
 class DenseTile:
     def __init__(self, raw: np.ndarray, frame: Frame) -> None:
         self.raw = frozen(raw)
-        self.standard = np.empty(raw.shape, np.float32)
-        # Squared lengths in standard coordinates; NaN marks an invalid row.
-        self.norms = np.empty(len(raw), np.float32)
-        origin, scale = frame.origin.astype(raw.dtype), raw.dtype.type(frame.scale)
-        standardize(self.raw, origin, scale, self.standard, self.norms)
+        self.standard, self.norms = frame.narrowed(raw)
 
     def sketch(self, basis: np.ndarray, which: Any = slice(None)) -> np.ndarray:
         """A row for each chosen row. An empty basis keeps every column."""
@@ -41,10 +39,11 @@ class DenseTile:
 
     def nearest(self, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
         """Exact labels and squared distances: float64 decides what float32 leaves in doubt."""
-        ids, found = two_nearest(self.standard, centres.standard, norms=centres.norms)
         width = self.raw.shape[1]
-        rounding = (16 + 4 * width**0.5) * 2.0**-24
-        unsure = found[:, 1] - found[:, 0] < rounding * (self.norms + found[:, 1])
+        ids, found = centres.rank(self.standard, self.norms)
+        # The last term is for squares that underflow.
+        doubt = float_rounding(width) * (self.norms + found[:, 0]) + 1e-30
+        unsure = found[:, 1] - found[:, 0] < doubt
         unsure |= self.norms >= LIMIT**2 / width / 2
         labels, squares = ids[:, 0].copy(), np.empty(len(ids))
         measure(self.raw, centres.exact, labels, unsure, squares)
@@ -83,7 +82,7 @@ class SparseTile:
         np.add.at(sums.reshape(-1), cells, self.raw.data * weights[self.owners])
 
     def nearest(self, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
-        count, step = self.raw.shape[0], max(1, 4 * _TILE_VALUES // len(centres.exact))
+        count, step = self.raw.shape[0], max(1, 2 * _TILE_VALUES // len(centres.exact))
         labels, squares = np.empty(count, np.int32), np.empty(count)
         for part in _slices(count, step):
             distances = _expanded(self.raw[part], centres.columns)
@@ -107,6 +106,23 @@ def tiles(block: Any, frame: Frame) -> Iterator[tuple[slice, Tile]]:
     for part in _slices(count, max(1, _TILE_VALUES // max(width, 32) // _ROW_STEP) * _ROW_STEP):
         rows = block[part] if is_dense else block[part].toarray()
         yield part, DenseTile(as_floats(rows, frame.cosine), frame)
+
+
+class Finder:
+    """The nearest of some centres, for float32 points in standard coordinates."""
+
+    def __init__(self, centres: np.ndarray) -> None:
+        self.centres = centres
+        self.screened = Centres(centres, False) if screening_pays(*centres.shape) else None
+
+    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Labels and squared distances. No point's result depends on the others."""
+        if self.screened is None:
+            ids, distances = two_nearest(points, self.centres)
+            return ids[:, 0], np.maximum(distances[:, 0], 0)
+        found = [tile.nearest(self.screened) for _, tile in tiles(points, self.screened.frame)]
+        labels, squares = map(np.concatenate, zip(*found, strict=True))
+        return labels, squares
 
 
 def _slices(count: int, step: int) -> Iterator[slice]:

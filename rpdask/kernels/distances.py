@@ -25,9 +25,9 @@ from rpdask.kernels.simd import VECTOR
 # Two registers for each of six centres leave four of AVX2's sixteen for the operands.
 LANES = 2 * VECTOR
 # Up to this width, (x - c)^2 costs little more than x.c and cannot cancel.
-_NARROW = 8
+NARROW = 8
 # |x|^2 + |c|^2 - 2 x.c is kept only while it is at least this share of |x|^2.
-_CANCELLATION = 1e-3
+CANCELLATION = 1e-3
 
 
 @helper
@@ -38,7 +38,7 @@ def _new_panel(width: int) -> np.ndarray:
 
 
 @helper
-def _pack(rows: np.ndarray, offsets: np.ndarray, panel: np.ndarray) -> None:
+def pack(rows: np.ndarray, offsets: np.ndarray, panel: np.ndarray) -> None:
     source, starts, target = pointers((rows, offsets, panel))
     width = rows.shape[1]
     whole = width - width % 4
@@ -86,7 +86,7 @@ def _six(panel: np.ndarray, matrix: np.ndarray, ids: Any, direct: bool) -> Any:
 
 
 @helper
-def _next_six(j: int, count: int) -> Any:
+def next_six(j: int, count: int) -> Any:
     """Past the end, the last one is repeated."""
     end = count - 1
     return j, min(j + 1, end), min(j + 2, end), min(j + 3, end), min(j + 4, end), min(j + 5, end)
@@ -102,9 +102,9 @@ def pairwise(rows: np.ndarray, others: np.ndarray, direct: bool) -> np.ndarray:
     for first in range(0, count, LANES):
         for lane in range(LANES):
             offsets[lane] = min(first + lane, count - 1) * width
-        _pack(rows, offsets, panel)
+        pack(rows, offsets, panel)
         for j in range(0, len(others), 6):
-            ids = _next_six(j, len(others))
+            ids = next_six(j, len(others))
             sums = _six(panel, others, ids, direct)
             for i in range(6):
                 store(target, ids[i] * out.shape[1] + first, sums[i])
@@ -130,7 +130,7 @@ def _rank_panel(
     # Held as floats, which count exactly to 2^24.
     best_id = second_id = filled(values, among[0], LANES)
     for j in range(0, len(among), 6):
-        a, b, c, d, e, f = _next_six(j, len(among))
+        a, b, c, d, e, f = next_six(j, len(among))
         ids = among[a], among[b], among[c], among[d], among[e], among[f]
         sums = _six(panel, centres, ids, direct)
         for i in range(6):
@@ -173,13 +173,13 @@ def nearest_two(
         for first in range(bounds[group], stop, LANES):
             for lane in range(LANES):
                 offsets[lane] = order[min(first + lane, stop - 1)] * width
-            _pack(rows, offsets, panel)
+            pack(rows, offsets, panel)
             pending = (1 << min(LANES, stop - first)) - 1
-            direct = width <= _NARROW
+            direct = width <= NARROW
             while pending:
                 _rank_panel(panel, centres, norms, candidates[group], direct, ranks)
                 for lane in range(LANES):
-                    trusted = direct or ranks[1, lane] >= _CANCELLATION * ranks[4, lane]
+                    trusted = direct or ranks[1, lane] >= CANCELLATION * ranks[4, lane]
                     if trusted and pending >> lane & 1:
                         pending ^= 1 << lane
                         row = np.uintp(order[first + lane])

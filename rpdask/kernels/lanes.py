@@ -60,6 +60,19 @@ def advance(_: Any, pointer: Any, offset: Any) -> Any:
     return pointer(pointer, types.intp), build
 
 
+@intrinsic
+def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset`, which is soon to be read."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+
+    return types.void(pointer, types.intp), build
+
+
 @intrinsic(prefer_literal=True)
 def load(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """`count` values, a constant, from `offset` on."""
@@ -81,7 +94,7 @@ def store(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
     return types.void(pointer, types.intp, Lanes(pointer.dtype, value.count)), build
 
 
-def _shuffle(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
+def shuffle(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
     return builder.shuffle_vector(
         vector, second or vector, ir.VectorType(_INDEX, len(lanes))(list(lanes))
     )
@@ -89,7 +102,7 @@ def _shuffle(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
 
 def _repeat(builder: Any, scalar: Any, count: int) -> Any:
     empty = ir.VectorType(scalar.type, count)(ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * count)
+    return shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * count)
 
 
 @intrinsic(prefer_literal=True)
@@ -119,7 +132,7 @@ def gather(_: Any, pointer: Any, offsets: Any, count: Any) -> Any:
     return kind(pointer, offsets, count), build
 
 
-def _lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
+def lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
     """Scalars among the operands take the type and length of the first, which is a vector."""
     kind = operands[0]
 
@@ -136,7 +149,7 @@ def _lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
 def _define(symbol: Any, instruction: Callable[..., Any]) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, a, b: instruction(builder, a, b, flags=_FLAGS), a, b)
+        return lanewise(lambda builder, a, b: instruction(builder, a, b, flags=_FLAGS), a, b)
 
     @overload(symbol, jit_options={"forceinline": True})
     def choose(a, b):  # type: ignore[no-untyped-def]  # numba compares these two signatures
@@ -148,16 +161,28 @@ _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 
 
+def _standard(name: str, kind: Lanes) -> Callable[..., Any]:
+    """One of LLVM's own functions, on float vectors."""
+
+    def operation(builder: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(args[0].type, [arg.type for arg in args])
+        full_name = f"llvm.{name}.v{kind.count}f{kind.dtype.bitwidth}"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, full_name), args
+        )
+
+    return operation
+
+
+@intrinsic
+def nearest_whole(_: Any, vector: Any) -> Any:
+    return lanewise(_standard("rint", vector), vector)
+
+
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c as one instruction, which keeps LLVM from spilling a loop's many sums."""
-
-    def operation(builder: Any, *args: Any) -> Any:
-        name = f"llvm.fmuladd.v{a.count}f{a.dtype.bitwidth}"
-        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return _lanewise(operation, a, b, c)
+    return lanewise(_standard("fmuladd", a), a, b, c)
 
 
 def _where_greater(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
@@ -171,13 +196,13 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
     """`yes` in the lanes where a > b, else `no`."""
-    return _lanewise(_where_greater, a, b, yes, no)
+    return lanewise(_where_greater, a, b, yes, no)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """Lane by lane; `b` where either is NaN."""
-    return _lanewise(_maximum, a, b)
+    return lanewise(_maximum, a, b)
 
 
 @intrinsic
@@ -191,7 +216,7 @@ def without_sign(_: Any, vector: Any, sign: Any) -> Any:
         cleared = builder.and_(builder.bitcast(values, bits), builder.not_(sign_bits))
         return builder.bitcast(cleared, values.type)
 
-    return _lanewise(operation, vector, sign)
+    return lanewise(operation, vector, sign)
 
 
 @intrinsic
@@ -202,6 +227,8 @@ def like(_: Any, pointer: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if isinstance(kind.dtype, types.Integer):
             convert = builder.fptosi
+        elif isinstance(vector.dtype, types.Integer):
+            convert = builder.sitofp
         else:
             convert = builder.fpext if kind.dtype == types.float64 else builder.fptrunc
         return convert(args[1], context.get_value_type(kind))
@@ -213,7 +240,7 @@ def _fold(operation: Callable[..., Any], kind: Lanes) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]
         while half := vector.type.count // 2:
-            halves = (_shuffle(builder, vector, range(at, at + half)) for at in (0, half))
+            halves = (shuffle(builder, vector, range(at, at + half)) for at in (0, half))
             vector = operation(builder, *halves)
         return builder.extract_element(vector, _INDEX(0))
 
@@ -230,13 +257,27 @@ def largest(_: Any, vector: Any) -> Any:
     return _fold(_maximum, vector)
 
 
+def _reaching(builder: Any, vector: Any, values: Any) -> Any:
+    reached = builder.fcmp_ordered(">=", vector, values)
+    return builder.bitcast(reached, ir.IntType(vector.type.count))
+
+
+@intrinsic
+def lanes_reaching(_: Any, vector: Any, values: Any) -> Any:
+    """A bit for each lane that holds at least as much as that lane of `values`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(_reaching(builder, *args), cgutils.intp_t)
+
+    return types.intp(vector, vector), build
+
+
 @intrinsic
 def first_reaching(_: Any, vector: Any, value: Any) -> Any:
     """The first lane that holds at least `value`, or the number of lanes if none does."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        reached = builder.fcmp_ordered(">=", args[0], _repeat(builder, args[1], vector.count))
-        bits = builder.bitcast(reached, ir.IntType(vector.count))
+        bits = _reaching(builder, args[0], _repeat(builder, args[1], vector.count))
         return builder.zext(builder.cttz(bits, cgutils.false_bit), cgutils.intp_t)
 
     return types.intp(vector, vector.dtype), build
@@ -255,12 +296,12 @@ def four_columns(_: Any, pointer: Any, offsets: Any, count: Any) -> Any:
                 offset = builder.load(builder.gep(args[1], [_INDEX(rows[0])]))
                 return builder.load(builder.bitcast(builder.gep(args[0], [offset]), quad), align=4)
             half = len(rows) // 2
-            return _shuffle(builder, joined(rows[:half]), range(8 * half), joined(rows[half:]))
+            return shuffle(builder, joined(rows[:half]), range(8 * half), joined(rows[half:]))
 
         def mix(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
             starts = range(0, kind.count, 4)
             lanes = [start + p % 4 + p // 4 * kind.count for start in starts for p in pattern]
-            return _shuffle(builder, a, lanes, b)
+            return shuffle(builder, a, lanes, b)
 
         # A 4 x 4 transposition inside every four lanes, where shuffles are cheapest.
         a, b, c, d = (joined(range(first, kind.count, 4)) for first in range(4))

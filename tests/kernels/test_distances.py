@@ -50,6 +50,14 @@ def test_neighbours(count, recall):
     assert np.mean([np.isin(a, b).mean() for a, b in zip(found, true, strict=True)]) >= recall
 
 
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_neighbours_of_wide_means_even_far_from_zero(offset):
+    means = (np.random.default_rng(0).standard_normal((300, 20)) + offset).astype(np.float32)
+    squares = cdist(means, means, "sqeuclidean")
+    found = np.take_along_axis(squares, nearest_neighbours(means, 8, Threads(2)), axis=1)
+    np.testing.assert_allclose(np.sort(found), np.sort(squares)[:, :8], rtol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_moves_keep_their_books(seed):
     """After every kind of move, the running error and means equal those worked out afresh."""

@@ -1,12 +1,12 @@
 """The arrays that the solvers read and the ones they work in, padded to whole vectors."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rpdask.kernels.distances import LANES
+from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
 
 # Vector lengths. LLVM splits each to fit the registers of the processor.
 # A round chooses among this many atoms: the worst violator in each lane.
@@ -14,7 +14,6 @@ CANDIDATES = 16
 # For loops over all atoms, over the features and over the support.
 SCANNED, LONG, SHORT = 64, 32, 8
 
-_CACHE_LINE = 64
 # Rows of the Gram matrix in one matrix product.
 _BAND = 256
 
@@ -76,21 +75,9 @@ class Workspace(NamedTuple):
     table_stride: int
 
 
-def padded(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def aligned_zeros(shape: Any, dtype: Any) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape if isinstance(shape, tuple) else [shape]) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
 def _odd_stride(count: int, dtype: Any) -> int:
     """A row length of an odd number of cache lines: a column then spreads over the cache."""
-    line = _CACHE_LINE // np.dtype(dtype).itemsize
+    line = CACHE_LINE // np.dtype(dtype).itemsize
     return padded(count, 2 * line) + line
 
 

@@ -1,0 +1,89 @@
+"""Ways to rule out centres cheaply, and the choice among them. None can change a label.
+
+Costs are counted in columns of the GEMM of bytes, for one row and one centre.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.clustering.directions import principal_directions
+from rpdask.clustering.frame import squared_lengths
+from rpdask.clustering.nearest import two_nearest
+from rpdask.kernels.distances import pairwise
+from rpdask.kernels.rounding import rounded
+from rpdask.kernels.screening import PAIR_BYTES, WIDEST, Outline, screen
+from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
+
+_FLOAT_COST = 4 if HAS_VNNI else 2
+_STEP = 16
+# A trial of the directions takes this many rows and centres.
+TRIAL_ROWS, _TRIAL_CENTRES = 64, 1024
+
+
+def screening_pays(count: int, width: int) -> bool:
+    return MULTIPLIES_BYTES and count >= 96 and 48 <= width <= WIDEST
+
+
+def float_rounding(width: int) -> float:
+    """The relative error of a float32 sum over so many columns."""
+    return (16 + 4 * width**0.5) * 2.0**-24
+
+
+def most_directions(count: int, width: int) -> int:
+    """More would leave too little to gain, or cost too much to project rows on."""
+    return -(-min(width // 3, count // 4 // _FLOAT_COST) // _STEP) * _STEP
+
+
+def _second_look(width: int) -> float:
+    """The cost of a pair that the GEMM leaves in play."""
+    return _FLOAT_COST * (600 + 2 * width)
+
+
+class Screen:
+    """A GEMM of bytes in the directions of `basis`, or else of whole rows."""
+
+    def __init__(self, centres: np.ndarray, norms: np.ndarray, basis: Any = None) -> None:
+        width, self.basis = centres.shape[1], basis
+        self._centres = self._outline(centres, norms, unsigned=True)
+        saved = (_FLOAT_COST - 1) * width if basis is None else width - len(basis)
+        self._crowded = saved / _second_look(width)
+
+    @classmethod
+    def narrow(cls, centres: np.ndarray, norms: np.ndarray, points: np.ndarray) -> "Screen | None":
+        """In as many principal directions as suit the points, if that beats whole rows."""
+        (count, width), points = centres.shape, points[:: -(-len(points) // TRIAL_ROWS)]
+        rng = np.random.default_rng(0)
+        basis = principal_directions(centres, most_directions(count, width), rng)
+        nearest = two_nearest(points, centres, norms=norms).distances[:, :1]
+        some = centres[:: -(-count // _TRIAL_CENTRES)]
+        costs = {0: 0.9 * width}
+        for used, distances in _least_distances(points, some, basis):
+            left = np.mean(distances < nearest)
+            costs[used] = used * (1 + _FLOAT_COST * width / count) + left * _second_look(width)
+        used = min(costs, key=costs.__getitem__)
+        return cls(centres, norms, basis[:used]) if used else None
+
+    def rank(self, points: np.ndarray, norms: np.ndarray, found: tuple[np.ndarray, ...]) -> int:
+        """Fill in `found` for as many of the first points as it pays to, and count them."""
+        return screen(self._outline(points, norms), self._centres, self._crowded, found)
+
+    def _outline(self, rows: np.ndarray, norms: np.ndarray, unsigned: bool = False) -> Outline:
+        slack = np.float32(4 * float_rounding(rows.shape[1])) * norms
+        if self.basis is None:
+            whole = rounded(rows, unsigned)
+            return Outline(rows, norms - slack, whole, whole)
+        heads = np.ascontiguousarray(pairwise(self.basis, rows, False))
+        head = rounded(heads, unsigned, np.maximum(norms - squared_lengths(heads), 0) + slack)
+        return Outline(rows, norms - slack, head, rounded(rows, unsigned, multiple=PAIR_BYTES))
+
+
+def _least_distances(points: np.ndarray, centres: np.ndarray, basis: np.ndarray) -> Any:
+    """For more and more directions, the bounds that a screen would find on squared distances."""
+    ours, theirs = points @ basis.T, centres @ basis.T
+    our_norms, their_norms = squared_lengths(points), squared_lengths(centres)
+    for used in range(_STEP, len(basis) + 1, _STEP):
+        x, c = ours[:, :used], theirs[:, :used]
+        doubts = rounded(x, False, abs(our_norms - squared_lengths(x))).doubts
+        others = rounded(c, False, abs(their_norms - squared_lengths(c))).doubts
+        yield used, our_norms[:, None] + their_norms - 2 * (x @ c.T + np.outer(doubts, others))

@@ -1,0 +1,76 @@
+"""Products of bytes on x86, which run at two to four times the rate of float32 products.
+
+Each int32 lane holds four bytes. With VNNI their products add up in the whole lane. Without it
+they add up in the lane's two halves, a pair in each, and wrap around at 16 bits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from rpdask.kernels.lanes import intrinsic, lanewise, shuffle
+from rpdask.kernels.simd import HAS_VNNI, VECTOR
+
+_BYTES, _HALVES, _WORDS = (ir.VectorType(ir.IntType(n), VECTOR * 32 // n) for n in (8, 16, 32))
+_FOUR_PRODUCTS = f"avx512.vpdpbusd.{32 * VECTOR}"
+_TWO_PRODUCTS = "avx512.pmaddubs.w.512" if VECTOR == 16 else "avx2.pmadd.ub.sw"
+_JOIN_HALVES = "avx512.pmaddw.d.512" if VECTOR == 16 else "avx2.pmadd.wd"
+
+
+def _call(builder: Any, name: str, result: Any, given: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [given] * len(args))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
+    return builder.call(function, [builder.bitcast(arg, given) for arg in args])
+
+
+def _by_register(operation: Callable[..., Any], *operands: Any) -> Any:
+    """LLVM does not split a processor's own instruction, so two registers take two calls."""
+
+    def on_both(builder: Any, *vectors: Any) -> Any:
+        low, high = (
+            operation(builder, *(shuffle(builder, v, range(at, at + VECTOR)) for v in vectors))
+            for at in (0, VECTOR)
+        )
+        return shuffle(builder, low, range(2 * VECTOR), high)
+
+    assert operands[0].dtype == types.int32 and operands[0].count == 2 * VECTOR
+    return lanewise(on_both, *operands)
+
+
+@intrinsic
+def add_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add the products of the bytes in each lane. No pair of them may pass 16 bits."""
+
+    def operation(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        if HAS_VNNI:
+            return _call(builder, _FOUR_PRODUCTS, _WORDS, _WORDS, total, a, b)
+        products = _call(builder, _TWO_PRODUCTS, _HALVES, _BYTES, a, b)
+        return builder.bitcast(builder.add(builder.bitcast(total, _HALVES), products), _WORDS)
+
+    return _by_register(operation, sums, unsigned, signed)
+
+
+@intrinsic
+def carry(_: Any, totals: Any, sums: Any) -> Any:
+    """Add what `add_products` summed to plain int32 totals. Each half's sum must fit 16 bits."""
+
+    def operation(builder: Any, total: Any, halves: Any) -> Any:
+        if not HAS_VNNI:
+            halves = _call(builder, _JOIN_HALVES, _WORDS, _HALVES, halves, _HALVES(1))
+        return builder.add(total, halves)
+
+    return _by_register(operation, totals, sums)
+
+
+@intrinsic
+def negated(_: Any, sums: Any) -> Any:
+    """The start from which the products behind `sums` would add up to zero."""
+    parts = _WORDS if HAS_VNNI else _HALVES
+
+    def operation(builder: Any, vector: Any) -> Any:
+        return builder.bitcast(builder.neg(builder.bitcast(vector, parts)), _WORDS)
+
+    return _by_register(operation, sums)

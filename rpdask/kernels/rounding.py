@@ -1,0 +1,96 @@
+"""Rows rounded to bytes, as finely as 16-bit sums of their products allow."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpdask.kernels.jit import frozen, helper, kernel
+from rpdask.kernels.lanes import (
+    filled,
+    largest,
+    like,
+    load,
+    maximum,
+    nearest_whole,
+    pointers,
+    store,
+    total,
+)
+from rpdask.kernels.memory import padded
+
+# The products of this many columns go into two 16-bit sums, which take two columns each in turn.
+RUN = 128
+# Bytes lie within this of zero. With one side shifted by as much, two products fit 16 bits.
+SHIFT = 90
+# The columns of one sum are no longer than this, and so under the root of 2^15 once rounded.
+_LONGEST = 176
+_USUAL_ERROR = 0.014
+# A sum of squares below this may have underflowed.
+_FLOOR = np.float32(1e-30)
+_STEP = 16
+_FIRST_SUM = np.tile(np.array([1, 1, 0, 0], np.float32), _STEP // 4)
+
+
+class Rounded(NamedTuple):
+    """Row i is about steps[i] times its bytes, of which `words` hold four each.
+
+    The product of two rows is within the product of their `doubts` of what the bytes give.
+    """
+
+    words: np.ndarray
+    steps: np.ndarray
+    doubts: np.ndarray
+    # Of the bytes, before any shift.
+    sums: np.ndarray
+
+
+def rounded(rows: np.ndarray, unsigned: bool, left_out: Any = 0, multiple: int = _STEP) -> Rounded:
+    """Of float32 rows. Unsigned bytes have SHIFT added.
+
+    `left_out` bounds the squared lengths of further columns, for which the doubts must allow.
+    """
+    values = np.empty((len(rows), padded(rows.shape[1], multiple)), np.int8)
+    steps, errors, lengths, sums = measures = np.empty((4, len(rows)), np.float32)
+    _round(frozen(rows), np.zeros(values.shape[1], np.float32), _FIRST_SUM, values, measures)
+    if unsigned:
+        values += SHIFT
+    # Cauchy and Schwarz on error * length + length * error + left out * left out. Any weight
+    # gives a bound, and the usual ratio of error to length gives the closest.
+    squares = errors**2 / _USUAL_ERROR + (lengths + errors) ** 2 * _USUAL_ERROR + left_out
+    return Rounded(values.view(np.int32), steps, np.sqrt(squares + _FLOOR), sums)
+
+
+@kernel
+def _round(
+    rows: np.ndarray, spare: np.ndarray, mask: np.ndarray, out: np.ndarray, measures: np.ndarray
+) -> None:
+    source, values, first_sum, target = pointers((rows, spare, mask, out))
+    (count, width), length = rows.shape, len(spare)
+    for i in range(count):
+        for column in range(width):
+            values[column] = source[i * width + column]
+        step, norm = _step_and_norm(values, length, load(first_sum, 0, _STEP))
+        factor = np.float32(1) / step
+        errors = sums = filled(values, 0.0, _STEP)
+        for column in range(0, length, _STEP):
+            scaled = load(values, column, _STEP) * factor
+            whole = nearest_whole(scaled)
+            errors, sums = errors + (scaled - whole) * (scaled - whole), sums + whole
+            store(target, i * length + column, like(target, whole))
+        measures[0, i], measures[1, i] = step, step * np.sqrt(total(errors))
+        measures[2, i], measures[3, i] = norm, total(sums)
+
+
+@helper
+def _step_and_norm(values: Any, length: int, first_sum: Any) -> tuple[np.float32, np.float32]:
+    peaks = filled(values, 0.0, _STEP)
+    longest = whole = np.float32(0)
+    for run in range(0, length, RUN):
+        sums = filled(values, 0.0, _STEP)
+        for column in range(run, min(run + RUN, length), _STEP):
+            squares = load(values, column, _STEP) * load(values, column, _STEP)
+            peaks, sums = maximum(squares, peaks), sums + squares
+        first, both = total(sums * first_sum), total(sums)
+        longest, whole = max(longest, first, both - first), whole + both
+    least = max(largest(peaks) / np.float32(SHIFT**2), longest / np.float32(_LONGEST**2))
+    return np.sqrt(max(least, _FLOOR)), np.sqrt(whole)
