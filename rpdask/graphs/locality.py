@@ -4,6 +4,8 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
+from rpdask.graphs.tasks import is_ours, is_own_block
+
 
 class RowsStayPut(SchedulerPlugin):
     """Left to itself, the scheduler sends a kept block to whichever worker is idle.
@@ -18,8 +20,9 @@ class RowsStayPut(SchedulerPlugin):
         self.scheduler = scheduler
 
     def update_graph(self, scheduler: Scheduler, *, tasks: Any, **_: Any) -> None:
-        for task in filter(None, map(scheduler.tasks.get, filter(_is_ours, tasks))):
-            held = [block for block in task.dependencies if block.who_has and _is_own(block, task)]
+        for task in filter(None, map(scheduler.tasks.get, filter(is_ours, tasks))):
+            own = (block for block in task.dependencies if is_own_block(block.key, task.key))
+            held = [block for block in own if block.who_has]
             if held and not task.worker_restrictions:
                 holders = max(held, key=lambda block: block.nbytes).who_has or ()
                 task.worker_restrictions = {worker.address for worker in holders}
@@ -27,15 +30,6 @@ class RowsStayPut(SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **_: Any) -> None:
         stealing = self.scheduler.extensions.get("stealing")
-        is_starting = finish == "processing" and _is_ours(key)
+        is_starting = finish == "processing" and is_ours(key)
         if stealing and is_starting and (task := self.scheduler.tasks[key]).worker_restrictions:
             stealing.remove_key_from_stealable(task)
-
-
-def _is_own(block: Any, task: Any) -> bool:
-    """A block in the task's own position, unlike a constant that all tasks share."""
-    return isinstance(block.key, tuple) and block.key[1:2] == task.key[1:2]
-
-
-def _is_ours(key: Any) -> bool:
-    return isinstance(key, tuple) and str(key[0]).startswith("rpdask-")

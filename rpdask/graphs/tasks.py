@@ -3,7 +3,9 @@
 import errno
 import socket
 import time
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -92,7 +94,30 @@ def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
     for key, task in list(graph.items()):
         if isinstance(task, Alias) and _is_chain_to(key, graph.get(task.target)):
             graph[key] = graph.pop(task.target).substitute({}, key=key)
+    _fuse_sources(graph, keys)
     return graph
+
+
+def _fuse_sources(graph: Graph, wanted: list[Key]) -> None:
+    """Dask leaves a block apart from its only reader if that also takes a constant.
+
+    The scheduler could then send the rows to another worker.
+    """
+    readers = Counter(chain(wanted, *(task.dependencies for task in graph.values())))
+    for key in [key for key in graph if is_ours(key)]:
+        for block in graph[key].dependencies:
+            is_source = is_own_block(block, key) and not is_ours(block)
+            if is_source and readers[block] == 1 and isinstance(graph.get(block), Task):
+                graph[key] = Task.fuse(graph.pop(block), graph[key], key=key)
+
+
+def is_ours(key: Any) -> bool:
+    return isinstance(key, tuple) and str(key[0]).startswith("rpdask-")
+
+
+def is_own_block(block: Any, key: Any) -> bool:
+    """A block in the position of the task `key`, unlike a constant that all tasks share."""
+    return isinstance(block, tuple) and block[1:2] == key[1:2]
 
 
 def _is_chain_to(key: Key, task: Any) -> bool:
