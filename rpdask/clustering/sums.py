@@ -5,6 +5,7 @@ from their centre at full width, and their separate sum can still win a centre o
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,10 +79,14 @@ class Aims:
     def __init__(self, plan: Plan, founds: list[Found]) -> None:
         self.plan, self.founds = plan, founds
         self._finders = [Finder(found.centres) for found in founds]
-        # A few centres are cheaper to lift to full width than all rows are to sketch.
+
+    @cached_property
+    def _lifted(self) -> list[Finder]:
+        """A few centres are cheaper to lift to full width than all rows are to sketch."""
+        plan, founds = self.plan, self.founds
         is_few = sum(len(found.centres) for found in founds) <= len(plan.basis)
         lifts = is_few and all(np.isinf(found.noise_fences).all() for found in founds)
-        self._lifted = [Finder(found.centres @ plan.basis) for found in founds if lifts]
+        return [Finder(found.centres @ plan.basis) for found in founds if lifts]
 
     def place(self, tile: Tile, first: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], Any]:
         """For each k, labels and squared distances; and the squares that those leave out."""

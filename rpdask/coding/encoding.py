@@ -1,7 +1,6 @@
 """Passes that code rows, and that rebuild rows from codes."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -49,8 +48,8 @@ def held_blocks(rows: da.Array) -> Iterator[tuple[Any, int]]:
 
 def encode_in_memory(rows: da.Array, lasso: Lasso) -> Any:
     """The codes as one CSR matrix. Plain threads share the tiles: a task costs half of one."""
-    with one_blas_thread, ThreadPoolExecutor(host_threads(local=True)) as pool:
-        codes = Codes.stack([lasso.solve(*block, pool) for block in held_blocks(rows)])
+    with one_blas_thread:
+        codes = lasso.solve_all(list(held_blocks(rows)), host_threads(local=True))
     Tally.of(codes, lasso.penalty.tol).report()
     return codes.matrix(lasso.n_atoms)
 

@@ -1,8 +1,6 @@
 """The two solvers that work from the Gram matrix of the atoms."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from rpdask.coding.judging import judge
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.lasso.active_set import solve_rows
 from rpdask.kernels.lasso.descent import descend
-from rpdask.kernels.lasso.layout import Problem, make_workspace, with_gram
+from rpdask.kernels.lasso.layout import Problem, make_workspace
 
 # The factor of a larger support would outgrow every cache. Coordinate descent finishes those.
 LARGEST_SUPPORT = 2048
@@ -35,12 +33,10 @@ class _Memory(threading.local):
 
 
 class GramSolver:
-    def __init__(
-        self, problem: Problem, precision: Any, tol: float, each: Callable[..., Any]
-    ) -> None:
-        self._plain, self._problem, self._tol = problem, with_gram(problem, precision, each), tol
-        rank = problem.n_atoms if problem.ridges.any() else problem.n_features
-        self._memory = _Memory(self._problem, min(problem.n_atoms, rank, LARGEST_SUPPORT) + 1)
+    def __init__(self, problem: Problem, tol: float, has_ridges: bool) -> None:
+        self.problem, self._tol = problem, tol
+        rank = problem.n_atoms if has_ridges else problem.n_features
+        self._memory = _Memory(problem, min(problem.n_atoms, rank, LARGEST_SUPPORT) + 1)
 
     def active_set(self, signals: np.ndarray) -> Codes:
         values, indices, starts, objectives, gaps = self._run(signals)
@@ -61,12 +57,12 @@ class GramSolver:
             memory.resize(len(signals))
         flat = frozen(signals.astype(code_dtype(signals.dtype), copy=False).ravel())
         pair = (flat, _NO_FLOAT64) if flat.itemsize == 4 else (_NO_FLOAT32, flat)
-        solve_rows(self._problem, memory.work, pair, self._tol, memory.codes)
+        solve_rows(self.problem, memory.work, pair, self._tol, memory.codes)
         return memory.codes
 
     def descent(self, signals: np.ndarray, start: np.ndarray) -> Codes:
         """Improve the dense codes `start` until they reach the tolerance or stop improving."""
-        problem, scales = self._plain, self._plain.scales
+        problem, scales = self.problem, self.problem.scales
         weights = np.divide(start, scales, out=np.zeros_like(start), where=scales > 0)
         # A start that is worse than no code at all, or not even finite, is dropped.
         helps = judge(problem, signals, weights).objectives <= np.vecdot(signals, signals) / 2
@@ -77,7 +73,7 @@ class GramSolver:
             if not len(pending):
                 break
             for row in pending:
-                descend(self._problem, weights[row], gradients[row], updates)
+                descend(self.problem, weights[row], gradients[row], updates)
             verdict = judge(problem, signals[pending], weights[pending])
             moved = verdict.gaps != gaps[pending]
             objectives[pending], gaps[pending], gradients[pending] = verdict

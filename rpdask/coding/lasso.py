@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,19 @@ import numpy as np
 from rpdask.coding import working_set
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.gram import GramSolver
+from rpdask.coding.problems import Each, fill_room, make_problem, with_room
 from rpdask.coding.settings import Penalty
 from rpdask.coding.signals import dense, require_finite
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
-from rpdask.kernels.lasso.layout import Problem, make_problem
+from rpdask.kernels.lasso.layout import SCANNED, Problem
+from rpdask.kernels.memory import padded
 
 GRAM_BYTES = 2**28
 # Fixed, so that no result depends on the number of threads.
 _PIECES = 16
+# Atoms of this many values outgrow the cache.
+_LARGE = 2**20
 
 
 class Lasso:
@@ -36,24 +40,34 @@ class Lasso:
         self.tile = max(1, min(max(256, 2**19 // self.n_atoms), 2**22 // max(atoms.shape)))
         self.least_tile = min(self.tile, max(8, 2**15 // self.n_atoms))
         self._solvers: dict[type, GramSolver] = {}
-        self._lock = threading.Lock()
+        self._problem: Problem | None = None
+        self._rows_seen, self._lock = 0, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lasso, (self.atoms, self.penalty)
 
-    def solve(self, signals: Any, start: int = 0, pool: Executor | None = None) -> Codes:
+    def solve(self, signals: Any, start: int = 0) -> Codes:
         """Code dense or CSR rows, of which the first is row `start` of the whole input."""
-        n, dtype = signals.shape[0], code_dtype(signals.dtype)
-        step = min(self.tile, self.share_of(n)) if pool else self.tile
+        tiles = _tiles([(signals, start)], self.tile)
+        return Codes.stack([self._solve_tile(rows, first, few=False) for rows, first in tiles])
 
-        def solve_from(first: int) -> Codes:
-            codes = self._solve_tile(dense(signals[first : first + step]), start + first)
-            return codes._replace(values=codes.values.astype(dtype, copy=False))
-
-        if pool and self._gram_fits(np.float32):
-            self._solver(np.float32, pool.map)  # Or one thread would make it while the rest wait.
-        each = pool.map if pool and n > step else map
-        return Codes.stack(list(each(solve_from, range(0, n, step))))
+    def solve_all(self, blocks: list[tuple[Any, int]], threads: int) -> Codes:
+        """Code a whole input, given as blocks with their first rows."""
+        n = sum(signals.shape[0] for signals, _ in blocks)
+        few, step = self._is_few(n), min(self.tile, self.share_of(n))
+        if self.atoms.size >= _LARGE:  # Every tile reads all atoms, so use as few as keep up.
+            step = max(self.least_tile, -(-n // padded(-(-n // self.tile), threads)))
+        tiles = _tiles(blocks, step)
+        with ThreadPoolExecutor(threads) as pool:
+            # Made here, or one thread would make it while the rest wait.
+            if few or not self._gram_fits(np.float32):
+                self._gramless(pool.map)
+            else:
+                self._solver(np.float32, pool.map)
+            each: Each = pool.map if len(tiles) > 1 else map
+            return Codes.stack(
+                list(each(lambda tile: self._solve_tile(tile[0], tile[1], few), tiles))
+            )
 
     def share_of(self, n_rows: int) -> int:
         """Rows in a piece of work, so that even a small input keeps several threads busy."""
@@ -66,8 +80,7 @@ class Lasso:
         code = np.zeros(self.n_atoms, code_dtype(signal.dtype))
         if watch:
             require_finite(signal[None], 0)
-            for state in self._rounds(signal[None], newcomers=2):
-                codes = Codes.from_dense(*state)
+            for codes in self._rounds(signal[None], step=2):
                 watch(codes.objectives.item(), codes.gaps.item())
         elif self._gram_fits(np.float32) and self._solver(np.float32).fill_if_proved(signal, code):
             return code
@@ -80,22 +93,45 @@ class Lasso:
     def _gram_fits(self, precision: type) -> bool:
         return np.dtype(precision).itemsize * self.n_atoms**2 <= GRAM_BYTES
 
-    @cached_property
-    def _problem(self) -> Problem:
-        return make_problem(self.atoms, self.penalty.alpha, self.penalty.l2, self.penalty.positive)
+    def _is_few(self, n_rows: int) -> bool:
+        """Whether these rows, and all before them, are too few to repay a Gram matrix."""
+        self._rows_seen += n_rows
+        is_large = self.atoms.size >= _LARGE and np.float32 not in self._solvers
+        return is_large and self._rows_seen <= self.n_atoms // 8
 
-    def _solver(self, precision: type, each: Callable[..., Any] = map) -> GramSolver:
+    def _gramless(self, each: Each = map) -> Problem:
+        with self._lock:
+            if self._problem is None:
+                self._problem = self._prepared(np.float32, each, gram=False)
+            return self._problem
+
+    def _solver(self, precision: type, each: Each = map) -> GramSolver:
         with self._lock:
             if precision not in self._solvers:
-                with one_blas_thread:
-                    solver = GramSolver(self._problem, precision, self.penalty.tol, each)
-                self._solvers[precision] = solver
+                problem = self._prepared(precision, each, gram=True)
+                self._solvers[precision] = GramSolver(
+                    problem, self.penalty.tol, self.penalty.l2 > 0
+                )
+                self._problem = self._problem or (problem if precision is np.float32 else None)
             return self._solvers[precision]
 
-    def _solve_tile(self, signals: np.ndarray, start: int) -> Codes:
-        if not self._gram_fits(np.float32):
+    def _prepared(self, precision: type, each: Each, gram: bool) -> Problem:
+        with one_blas_thread:
+            plain = self._problem or make_problem(self.atoms, self.penalty, each)
+            return fill_room(with_room(plain, precision, gram), each)
+
+    def _solve_tile(self, rows: Any, start: int, few: bool) -> Codes:
+        signals, fits = dense(rows), self._gram_fits(np.float32)
+        if fits and not few:
+            codes = self._with_gram(signals, start)
+        else:
             require_finite(signals, start)
-            return self._without_gram(signals)
+            codes = self._without_gram(signals, sparingly=fits)
+            if fits and len(missed := self._missed(codes)):
+                codes = codes.replacing(missed, self._with_gram(signals[missed], 0), self.n_atoms)
+        return codes._replace(values=codes.values.astype(code_dtype(rows.dtype), copy=False))
+
+    def _with_gram(self, signals: np.ndarray, start: int) -> Codes:
         codes = self._solver(np.float32).active_set(signals)
         if len(missed := self._missed(codes)):
             require_finite(signals, start)
@@ -115,11 +151,23 @@ class Lasso:
             codes = codes.replacing(missed, better, self.n_atoms)
         return codes
 
-    def _without_gram(self, signals: np.ndarray) -> Codes:
-        return Codes.from_dense(*deque(self._rounds(signals, newcomers=128), maxlen=1)[0])
+    def _without_gram(self, signals: np.ndarray, sparingly: bool = False) -> Codes:
+        """`sparingly` gives up on rows whose working sets would cost more than the Gram matrix."""
+        # At this size the Gram matrix of a working set costs about as much as a scan of all atoms.
+        step = padded(isqrt(self.n_atoms), SCANNED)
+        return deque(self._rounds(signals, step, 2 * step if sparingly else None), maxlen=1)[0]
 
-    def _rounds(self, signals: np.ndarray, newcomers: int) -> Iterator[tuple[np.ndarray, ...]]:
-        def solve_among(atoms: np.ndarray, signal: np.ndarray) -> Codes:
+    def _rounds(self, signals: np.ndarray, step: int, most: int | None = None) -> Iterator[Codes]:
+        def solve_surely(atoms: np.ndarray, signal: np.ndarray) -> Codes:
             return Lasso(self.atoms[atoms], self.penalty)._in_float64(signal[None])
 
-        return working_set.rounds(self._problem, signals, self.penalty.tol, solve_among, newcomers)
+        problem, tol = self._gramless(), self.penalty.tol
+        return working_set.rounds(problem, signals, tol, solve_surely, step, most)
+
+
+def _tiles(blocks: list[tuple[Any, int]], step: int) -> list[tuple[Any, int]]:
+    return [
+        (signals[first : first + step], start + first)
+        for signals, start in blocks
+        for first in range(0, signals.shape[0], step)
+    ]

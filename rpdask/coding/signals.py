@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from rpdask.graphs.blas import one_blas_thread
+
 
 def dense(block: Any) -> np.ndarray:
     return block.toarray() if sparse.issparse(block) else block
@@ -14,7 +16,8 @@ def dense(block: Any) -> np.ndarray:
 def require_finite(block: Any, start: int) -> None:
     """`start` is the number of the block's first row."""
     n_features = block.shape[1]
-    with np.errstate(invalid="ignore"):
+    # BLAS's own threads would go on spinning, on the cores that the solver is about to need.
+    with np.errstate(invalid="ignore"), one_blas_thread:
         finite = np.isfinite(block @ np.full(n_features, 1 / n_features))
     if not finite.all():
         raise ValueError(f"row {start + finite.argmin()} holds NaN or inf")

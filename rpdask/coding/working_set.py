@@ -1,48 +1,90 @@
 """The solver that needs no Gram matrix: exact codes against a few atoms at a time."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from rpdask.coding.codes import Codes
-from rpdask.coding.judging import judge
+from rpdask.coding.gram import GramSolver
+from rpdask.coding.problems import blank_problem, rough_products, with_room
 from rpdask.kernels.lasso.layout import Problem
+from rpdask.kernels.lasso.subsets import judge_roughly, restrict
+from rpdask.kernels.memory import padded
 
 _ROUNDS = 200
+# A working set is this many times as large as the support that it grows from.
+_GROWTH = 3
 
 
 def rounds(
     problem: Problem,
     signals: np.ndarray,
     tol: float,
-    solve_among: Callable[[np.ndarray, np.ndarray], Codes],
-    newcomers: int,
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Dense codes, their objectives and their gaps, at the start and after each round.
+    solve_surely: Callable[[np.ndarray, np.ndarray], Codes],
+    step: int,
+    most: int | None = None,
+) -> Iterator[Codes]:
+    """The codes at the start and after each round.
 
-    `solve_among(atoms, signal)` codes a signal against the atoms with the given numbers: those
-    in use, and the worst violators, `newcomers` or twice as many as are in use.
+    A working set holds the atoms in use and the worst violators, a multiple of `step` in all. A
+    row that needs more than `most` is left unfinished. Where float32 fails,
+    `solve_surely(atoms, signal)` codes a signal against the atoms with the given numbers.
     """
-    signals, thresholds = signals.astype(np.float64), problem.thresholds[: problem.n_atoms]
-    codes = np.zeros((len(signals), problem.n_atoms))
+
+    @lru_cache(4)
+    def room_for(count: int) -> tuple[GramSolver, np.ndarray]:
+        blank = blank_problem(count, problem.n_features, problem.mirror)
+        solver = GramSolver(with_room(blank, np.float32, gram=True), tol, problem.ridges.any())
+        return solver, np.empty((blank.span, problem.n_features), np.float32)
+
+    def solve_among(ranks: np.ndarray, least: float, count: int, signal: np.ndarray) -> Any:
+        (solver, spare), atoms = room_for(count), np.zeros(count, np.intp)
+        restrict(problem, ranks, least, solver.problem, spare, atoms)
+        found = solver.active_set(signal[None])
+        found = found if found.gaps[0] <= tol else solve_surely(atoms, signal)
+        return found.values, atoms[found.indices]
+
+    signals = signals.astype(np.float64)
+    values, used = [np.empty(0)] * len(signals), [np.empty(0, np.intp)] * len(signals)
     objectives, gaps = np.full((2, len(signals)), np.inf)
-    pending, weights = np.arange(len(signals)), np.zeros_like(codes)
+    pending = np.arange(len(signals))
     for rounds_left in reversed(range(_ROUNDS)):
-        verdict = judge(problem, signals[pending], weights[pending])
-        unfinished = (verdict.gaps > tol) & (verdict.objectives < objectives[pending])
-        objectives[pending], gaps[pending] = verdict.objectives, verdict.gaps
-        yield codes, objectives, gaps
+        starts = np.cumsum([0, *map(len, used)])
+        codes = Codes(np.concatenate(values), np.concatenate(used), starts, objectives, gaps)
+        verdict, violations = _judge(
+            problem, signals[pending], codes.matrix(problem.n_atoms)[pending]
+        )
+        unfinished = (verdict[1] > tol) & (verdict[0] < objectives[pending])
+        objectives[pending], gaps[pending] = verdict
+        yield codes
+        counts = np.minimum(padded(_GROWTH * np.diff(starts)[pending] + 1, step), problem.n_atoms)
+        unfinished &= counts <= (most or problem.n_atoms)
         if not (rounds_left and unfinished.any()):
             return
-        for place in np.flatnonzero(unfinished):
-            row, gradient = pending[place], verdict.gradients[place]
-            violations = np.maximum(gradient, problem.mirror * gradient) - thresholds
-            used = np.flatnonzero(codes[row])
-            violations[used] = np.inf
-            count = min(len(used) + max(newcomers, 2 * len(used)), problem.n_atoms)
-            atoms = np.sort(np.argpartition(violations, -count)[-count:])
-            found = solve_among(atoms, signals[row])
-            codes[row, used] = weights[row, used] = 0
-            used = atoms[found.indices]
-            codes[row, used], weights[row, used] = found.values, found.values / problem.scales[used]
+        for count in np.unique(counts[unfinished]).tolist():
+            places = np.flatnonzero(unfinished & (counts == count))
+            leasts = np.partition(violations[places, : problem.n_atoms], -count)[:, -count]
+            for place, least, row in zip(places, leasts, pending[places], strict=True):
+                values[row], used[row] = solve_among(violations[place], least, count, signals[row])
         pending = pending[unfinished]
+
+
+def _judge(
+    problem: Problem, signals: np.ndarray, codes: sparse.csr_matrix
+) -> tuple[np.ndarray, ...]:
+    """Objectives and gaps; and for each row, a rank of the atoms that puts those in use first."""
+    weights = codes.data / problem.scales[codes.indices], codes.indices, codes.indptr
+    residuals = sparse.csr_array(weights, (len(signals), problem.span)) @ problem.atoms
+    residuals[:, : problem.n_features] -= signals
+    residuals *= -1
+    lengths = np.array([np.linalg.norm(rows, axis=1) for rows in (signals, residuals)])
+    # At length 1 no residual is too large or too small for float32.
+    lengths[1, lengths[1] == 0] = 1
+    products = rough_products(problem, residuals[:, : problem.n_features] / lengths[1, :, None])
+    verdict = np.empty((2, len(signals)))
+    arrays = weights[0], weights[1].astype(np.intp), weights[2].astype(np.intp)
+    judge_roughly(problem, arrays, residuals, lengths, products, verdict)
+    return verdict, products

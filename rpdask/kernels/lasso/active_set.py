@@ -83,8 +83,9 @@ def solve_rows(
     for row in range(rows):
         in_batch = row % work.batch
         if in_batch == 0:
-            _fetch(work.rough_signals, signals, row * d, min(work.batch, rows - row) * d)
-            correlate(problem, work, min(work.batch, rows - row))
+            count, span = min(work.batch, rows - row), problem.span
+            _fetch(work.rough_signals, signals, row * d, count * d)
+            correlate(work.rough_signals, count, d, problem.panels, span, work.correlations, span)
         _fetch(work.signal, signals, row * d, d)
         correlations = advance(work.correlations, in_batch * problem.span)
         n, objectives[row], gaps[row] = _solve(problem, work, correlations, tol)

@@ -1,19 +1,67 @@
-"""Signals times atoms, for a few signals at a time so that the products stay in the cache."""
+"""Products with the atoms, which are kept in panels of LANES atoms, one a column."""
 
-from rpdask.kernels.distances import LANES, six_sums
-from rpdask.kernels.jit import helper
-from rpdask.kernels.lanes import advance, store
-from rpdask.kernels.lasso.layout import Problem, Workspace
+from typing import Any
+
+import numpy as np
+
+from rpdask.kernels.distances import LANES, next_six, pack, six_sums
+from rpdask.kernels.jit import helper, kernel
+from rpdask.kernels.lanes import advance, pointers, store
 
 
 @helper
-def correlate(problem: Problem, work: Workspace, count: int) -> None:
-    """Fill in the batch's correlations, six signals by a panel of atoms at a time."""
-    d, span = problem.n_features, problem.span
+def correlate(rows: Any, count: int, d: int, panels: Any, span: int, out: Any, stride: int) -> None:
+    """The products of `count` rows with the first `span` atoms, six rows by a panel at a time."""
     for j in range(0, span, LANES):
-        panel = advance(problem.panels, j * d)
         for row in range(0, count, 6):
-            rows = row, row + 1, row + 2, row + 3, row + 4, row + 5
-            sums = six_sums(panel, work.rough_signals, d, rows, False)
+            ids = next_six(row, count)
+            sums = six_sums(advance(panels, j * d), rows, d, ids, False)
             for i in range(6):
-                store(work.correlations, (row + i) * span + j, sums[i])
+                store(out, ids[i] * stride + j, sums[i])
+
+
+@kernel
+def fill_products(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    source, atoms, target = pointers((rows, panels, out))
+    correlate(source, len(rows), rows.shape[1], atoms, len(panels) * LANES, target, out.shape[1])
+
+
+@kernel
+def fill_panels(atoms: np.ndarray, spare: np.ndarray, panels: np.ndarray) -> None:
+    """`spare` has room for a panel's atoms, one a row."""
+    offsets = np.arange(LANES) * spare.shape[1]
+    for panel in range(len(panels)):
+        _narrow(atoms, panel * LANES, LANES, spare)
+        pack(spare, offsets, panels[panel])
+
+
+@kernel
+def fill_gram(
+    atoms: np.ndarray,
+    ridges: np.ndarray,
+    spare: np.ndarray,
+    panels: np.ndarray,
+    gram: np.ndarray,
+    first: int,
+    last: int,
+) -> None:
+    """Some rows as far as the diagonal, and the columns that mirror them."""
+    (rows, columns, out), d, stride = pointers((spare, panels, gram)), spare.shape[1], gram.shape[1]
+    _narrow(atoms, first, last - first, spare)
+    for j in range(0, last, LANES):
+        top = max(first, j)
+        below, panel = advance(rows, (top - first) * d), advance(columns, j * d)
+        correlate(below, last - top, d, panel, LANES, advance(out, top * stride + j), stride)
+        for i in range(max(first, j + LANES), last):
+            for column in range(j, j + LANES):
+                out[column * stride + i] = out[i * stride + column]
+    for i in range(first, last):
+        gram[i, i] += ridges[i]
+
+
+@helper
+def _narrow(atoms: np.ndarray, first: int, count: int, out: np.ndarray) -> None:
+    source, target = pointers((atoms, out))
+    for i in range(count):
+        for column in range(out.shape[1]):
+            target[i * out.shape[1] + column] = source[(first + i) * atoms.shape[1] + column]

@@ -31,17 +31,18 @@ def gather_overlaps(problem: Problem, work: Workspace, n: int) -> None:
 def project(work: Workspace, n: int) -> None:
     """Turn the members' inner products with the candidates into those of the basis."""
     table, stride = work.table, work.table_stride
-    # In place, so from the bottom up; two rows at a time, to hide the latency of the sums.
-    for pair in range((n + 1) // 2 - 1, -1, -1):
-        upper = advance(table, 2 * pair * stride)
-        lower = advance(upper, stride)
-        upper_sum = lower_sum = filled(table, 0.0, CANDIDATES)
-        for i in range(min(2 * pair + 2, n)):
+    # In place, so from the bottom up; four rows at a time, to hide the latency of the sums.
+    for first in range((n - 1) // 4 * 4, -1, -4):
+        rows = advance(table, first * stride + CANDIDATES)
+        a = b = c = d = filled(table, 0.0, CANDIDATES)
+        for i in range(min(first + 4, n)):
             products = load(table, i * stride, CANDIDATES)
-            upper_sum = upper_sum + products * upper[CANDIDATES + i]
-            lower_sum = lower_sum + products * lower[CANDIDATES + i]
-        store(upper, 0, upper_sum)
-        store(lower, 0, lower_sum)
+            a = a + products * rows[i]
+            b = b + products * rows[stride + i]
+            c = c + products * rows[2 * stride + i]
+            d = d + products * rows[3 * stride + i]
+        for i, sums in enumerate((a, b, c, d)):
+            store(table, (first + i) * stride, sums)
 
 
 @helper
@@ -51,10 +52,11 @@ def split(work: Workspace, n: int, lane: int, products: Any) -> Any:
     Sets `direction` to the coefficients of the first, and returns the overlaps of the second.
     """
     table, stride = work.table, work.table_stride
-    sums = filled(table, 0.0, CANDIDATES)
+    # Summed apart from `products`, which may still be on their way from memory.
+    inside = sums = filled(table, 0.0, CANDIDATES)
     for i in range(n):
         row = advance(table, i * stride)
-        products = products - load(row, 0, CANDIDATES) * row[lane]
+        inside = inside + load(row, 0, CANDIDATES) * row[lane]
         sums = sums + load(row, CANDIDATES, CANDIDATES) * row[lane]
     store(work.direction, 0, sums)
     for j in range(CANDIDATES, n, CANDIDATES):
@@ -65,7 +67,7 @@ def split(work: Workspace, n: int, lane: int, products: Any) -> Any:
                 + load(table, i * stride + CANDIDATES + j, CANDIDATES) * table[i * stride + lane]
             )
         store(work.direction, j, sums)
-    return products
+    return products - inside
 
 
 @helper

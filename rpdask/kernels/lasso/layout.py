@@ -1,11 +1,9 @@
 """The arrays that the solvers read and the ones they work in, padded to whole vectors."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.kernels.distances import LANES
 from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
 
 # Vector lengths. LLVM splits each to fit the registers of the processor.
@@ -13,9 +11,6 @@ from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
 CANDIDATES = 16
 # For loops over all atoms, over the features and over the support.
 SCANNED, LONG, SHORT = 64, 32, 8
-
-# Rows of the Gram matrix in one matrix product.
-_BAND = 256
 
 
 class Problem(NamedTuple):
@@ -75,70 +70,17 @@ class Workspace(NamedTuple):
     table_stride: int
 
 
-def _odd_stride(count: int, dtype: Any) -> int:
+def odd_stride(count: int, dtype: Any) -> int:
     """A row length of an odd number of cache lines: a column then spreads over the cache."""
     line = CACHE_LINE // np.dtype(dtype).itemsize
     return padded(count, 2 * line) + line
-
-
-def make_problem(atoms: np.ndarray, alpha: float, l2: float, positive: bool) -> Problem:
-    """The problem without a Gram matrix, which is enough to judge a code."""
-    n_atoms, n_features = atoms.shape
-    span, width = padded(n_atoms, SCANNED), padded(n_features, LONG)
-    lengths = np.sqrt(np.einsum("ij,ij->i", atoms, atoms, dtype=np.float64) + l2)
-    scales = np.divide(1, lengths, out=np.zeros(n_atoms), where=lengths > 0)
-    unit = aligned_zeros((span, width), np.float64)
-    np.multiply(atoms, scales[:, None], out=unit[:n_atoms, :n_features])
-    # Padding and all-zero atoms can never reach their thresholds.
-    thresholds = aligned_zeros(span, np.float64)
-    thresholds[:] = np.inf
-    thresholds[:n_atoms] = np.where(lengths > 0, alpha * scales, np.inf)
-    return Problem(
-        atoms=unit,
-        thresholds=thresholds,
-        ridges=l2 * scales * scales,
-        scales=scales,
-        mirror=1.0 if positive else -1.0,
-        n_atoms=n_atoms,
-        n_features=n_features,
-        span=span,
-        width=width,
-    )
-
-
-def with_gram(problem: Problem, precision: Any, each: Callable[..., Any] = map) -> Problem:
-    """`each` is a `map` that may use threads, which then changes no bit of the result."""
-    n_atoms, stride = problem.n_atoms, _odd_stride(problem.span, precision)
-    rough = problem.atoms[:, : problem.n_features].astype(precision)
-    panels = aligned_zeros((problem.span // LANES, problem.n_features, LANES), precision)
-    panels[...] = rough.reshape(-1, LANES, problem.n_features).transpose(0, 2, 1)
-    gram = aligned_zeros((n_atoms, stride), precision)
-
-    def fill_band(first: int) -> None:
-        last = min(first + _BAND, n_atoms)
-        np.matmul(rough[first:last], rough[:last].T, out=gram[first:last, :last])
-        gram[:first, first:last] = gram[first:last, :first].T
-
-    list(each(fill_band, range(0, n_atoms, _BAND)))
-    gram[np.diag_indices(n_atoms)] += problem.ridges
-    limits = np.finfo(precision)
-    thresholds = aligned_zeros(problem.span, precision)
-    np.minimum(problem.thresholds, limits.max, out=thresholds, casting="same_kind")
-    return problem._replace(
-        gram=gram,
-        panels=panels,
-        rough_thresholds=thresholds,
-        stride=stride,
-        epsilon=limits.eps,
-        largest=float(limits.max),
-    )
 
 
 def make_workspace(problem: Problem, capacity: int) -> Workspace:
     """Memory for supports of up to `capacity` atoms."""
     rough = problem.gram.dtype
     room = capacity + CANDIDATES
-    stride = _odd_stride(CANDIDATES + room, rough)
+    stride = odd_stride(CANDIDATES + room, rough)
     # The proof lists every atom near its threshold after the support.
     listed = room + problem.span
     # Atoms too many for the cache are read once for more signals.
