@@ -10,7 +10,7 @@ import math
 from typing import Any
 
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lanes import advance, filled, gather, load, store, total, where_greater
+from rpdask.kernels.lanes import advance, filled, gather, load, prefetch, store, total, where_greater
 from rpdask.kernels.lasso.layout import CANDIDATES, SHORT, Problem, Workspace
 
 
@@ -18,6 +18,13 @@ from rpdask.kernels.lasso.layout import CANDIDATES, SHORT, Problem, Workspace
 def overlaps(problem: Problem, work: Workspace, atom: int) -> Any:
     """The inner products of an atom with the candidates."""
     return gather(advance(problem.gram, atom * problem.stride), work.candidates, CANDIDATES)
+
+
+@helper
+def expect_overlaps(problem: Problem, work: Workspace, atom: int) -> None:
+    """Start fetching `overlaps`, which seldom are in the cache."""
+    for lane in range(CANDIDATES):
+        prefetch(advance(problem.gram, atom * problem.stride), work.candidates[lane])
 
 
 @helper
@@ -46,13 +53,12 @@ def project(work: Workspace, n: int) -> None:
 
 
 @helper
-def split(work: Workspace, n: int, lane: int, products: Any) -> Any:
-    """Split a candidate, whose `overlaps` are given, into parts inside and outside the support.
+def split(work: Workspace, n: int, lane: int) -> Any:
+    """Find the part of a candidate that lies in the span of the support.
 
-    Sets `direction` to the coefficients of the first, and returns the overlaps of the second.
+    Sets `direction` to its coefficients, and returns its inner products with the candidates.
     """
     table, stride = work.table, work.table_stride
-    # Summed apart from `products`, which may still be on their way from memory.
     inside = sums = filled(table, 0.0, CANDIDATES)
     for i in range(n):
         row = advance(table, i * stride)
@@ -67,19 +73,18 @@ def split(work: Workspace, n: int, lane: int, products: Any) -> Any:
                 + load(table, i * stride + CANDIDATES + j, CANDIDATES) * table[i * stride + lane]
             )
         store(work.direction, j, sums)
-    return products - inside
+    return inside
 
 
 @helper
 def solve(work: Workspace, n: int) -> None:
     """Multiply `direction` by the inverse of the support's Gram matrix. Ends the round."""
-    zero = filled(work.table, 0.0, CANDIDATES)
     for i in range(n):
         row, sums = advance(work.table, i * work.table_stride), filled(work.table, 0.0, SHORT)
         for j in range(0, i + 1, SHORT):
             sums = sums + load(row, CANDIDATES + j, SHORT) * load(work.direction, j, SHORT)
         row[0] = total(sums)
-    split(work, n, 0, zero)
+    split(work, n, 0)
 
 
 @helper

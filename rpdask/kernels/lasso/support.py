@@ -59,16 +59,18 @@ def enter(
 ) -> tuple[int, Any]:
     """Add a candidate. Returns the new size of the support and the candidates' new gradient."""
     atom = work.candidates[lane]
+    factor.expect_overlaps(problem, work, atom)
     store(work.lanes, 0, gradient)
     excess = np.float64(math.copysign(violation, work.lanes[lane]))
     sign, weight = math.copysign(1.0, excess), 0.0
     while True:
-        outside = factor.split(work, n, lane, factor.overlaps(problem, work, atom))
-        store(work.lanes, 0, outside)
-        novelty = max(work.lanes[lane], problem.epsilon)
+        inside = factor.split(work, n, lane)
+        store(work.lanes, 0, inside)
+        novelty = max(1.0 - work.lanes[lane], problem.epsilon)
         # As the newcomer takes on weight, the members give up its part inside their span.
         leaver, retreat = _first_to_vanish(work, n, -excess / novelty)
         move(work, n, retreat)
+        outside = factor.overlaps(problem, work, atom) - inside
         gradient = gradient + outside * retreat
         weight -= retreat
         if leaver < 0:
