@@ -32,7 +32,9 @@ class Codes(NamedTuple):
 
     def matrix(self, n_atoms: int) -> Any:
         shape = len(self.gaps), n_atoms
-        return sparse.csr_matrix((self.values, self.indices, self.starts), shape)
+        # Given wide starts, SciPy would search the indices to learn whether they can be narrow.
+        starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
+        return sparse.csr_matrix((self.values, self.indices, starts), shape)
 
     def replacing(self, rows: np.ndarray, better: "Codes", n_atoms: int) -> "Codes":
         order = np.arange(len(self.gaps))

@@ -17,10 +17,13 @@ from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.blocks import map_rows, shared
 from rpdask.graphs.run import compute, host_threads
 
+# Fixed, so that no stored result depends on the number of workers.
+_TASKS = 16
+
 
 def spread(rows: da.Array, lasso: Lasso) -> da.Array:
     """Cut up a small input: coding a block takes a hundred times as long as reading it."""
-    longest = max(lasso.tile // 4, lasso.share_of(rows.shape[0]))
+    longest = max(lasso.tile // 4, lasso.least_tile, -(-rows.shape[0] // _TASKS))
     sizes = tuple(
         min(longest, size - first) for size in rows.chunks[0] for first in range(0, size, longest)
     )

@@ -23,13 +23,13 @@ class _Memory(threading.local):
 
     def __init__(self, problem: Problem, capacity: int) -> None:
         self.work = make_workspace(problem, capacity)
-        self.rows = 0
+        self.rows, self._values, self._indices = 0, np.empty(0), np.empty(0, np.int32)
 
     def resize(self, rows: int) -> None:
-        self.rows, most = rows, rows * self.work.capacity
-        starts = np.zeros(rows + 1, np.int64)
-        values, indices = np.empty(most), np.empty(most, np.int32)
-        self.codes = values, indices, starts, np.empty(rows), np.empty(rows)
+        if (most := rows * self.work.capacity) > len(self._values):
+            self._values, self._indices = np.empty(most), np.empty(most, np.int32)
+        self.rows, starts = rows, np.zeros(rows + 1, np.int64)
+        self.codes = self._values, self._indices, starts, np.empty(rows), np.empty(rows)
 
 
 class GramSolver:

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import isqrt
 from typing import Any
 
@@ -21,9 +22,7 @@ from rpdask.kernels.lasso.layout import SCANNED, Problem
 from rpdask.kernels.memory import padded
 
 GRAM_BYTES = 2**28
-# Fixed, so that no result depends on the number of threads.
-_PIECES = 16
-# Atoms of this many values outgrow the cache.
+# Atoms of this many values outgrow the cache, so a scan of them should serve many rows.
 _LARGE = 2**20
 
 
@@ -38,7 +37,9 @@ class Lasso:
         self.n_atoms, self.n_features = atoms.shape
         # The most rows that are coded at a time, and the fewest that are worth a thread.
         self.tile = max(1, min(max(256, 2**19 // self.n_atoms), 2**22 // max(atoms.shape)))
-        self.least_tile = min(self.tile, max(8, 2**15 // self.n_atoms))
+        self.least_tile = min(
+            self.tile, max(48 if atoms.size >= _LARGE else 8, 2**15 // self.n_atoms)
+        )
         self._solvers: dict[type, GramSolver] = {}
         self._problem: Problem | None = None
         self._rows_seen, self._lock = 0, threading.Lock()
@@ -48,16 +49,22 @@ class Lasso:
 
     def solve(self, signals: Any, start: int = 0) -> Codes:
         """Code dense or CSR rows, of which the first is row `start` of the whole input."""
-        tiles = _tiles([(signals, start)], self.tile)
-        return Codes.stack([self._solve_tile(rows, first, few=False) for rows, first in tiles])
+        firsts = range(0, signals.shape[0], self.tile)
+        tiles = ((signals[first : first + self.tile], start + first) for first in firsts)
+        return Codes.stack([self._solve_tile(tile, few=False) for tile in tiles])
 
     def solve_all(self, blocks: list[tuple[Any, int]], threads: int) -> Codes:
         """Code a whole input, given as blocks with their first rows."""
-        n = sum(signals.shape[0] for signals, _ in blocks)
-        few, step = self._is_few(n), min(self.tile, self.share_of(n))
-        if self.atoms.size >= _LARGE:  # Every tile reads all atoms, so use as few as keep up.
-            step = max(self.least_tile, -(-n // padded(-(-n // self.tile), threads)))
-        tiles = _tiles(blocks, step)
+        n, tiles = sum(signals.shape[0] for signals, _ in blocks), []
+        for signals, start in blocks:
+            first = 0
+            while first < signals.shape[0]:
+                # Tiles shrink towards the end, so that the threads finish together.
+                share = max(self.least_tile, (n - start - first) // (2 * threads))
+                last = first + min(self.tile, padded(share, 6))
+                tiles.append((signals[first:last], start + first))
+                first = last
+        few = self._is_few(n)
         with ThreadPoolExecutor(threads) as pool:
             # Made here, or one thread would make it while the rest wait.
             if few or not self._gram_fits(np.float32):
@@ -65,13 +72,7 @@ class Lasso:
             else:
                 self._solver(np.float32, pool.map)
             each: Each = pool.map if len(tiles) > 1 else map
-            return Codes.stack(
-                list(each(lambda tile: self._solve_tile(tile[0], tile[1], few), tiles))
-            )
-
-    def share_of(self, n_rows: int) -> int:
-        """Rows in a piece of work, so that even a small input keeps several threads busy."""
-        return max(self.least_tile, -(-n_rows // _PIECES))
+            return Codes.stack(list(each(partial(self._solve_tile, few=few), tiles)))
 
     def solve_one(
         self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
@@ -120,7 +121,8 @@ class Lasso:
             plain = self._problem or make_problem(self.atoms, self.penalty, each)
             return fill_room(with_room(plain, precision, gram), each)
 
-    def _solve_tile(self, rows: Any, start: int, few: bool) -> Codes:
+    def _solve_tile(self, tile: tuple[Any, int], few: bool) -> Codes:
+        rows, start = tile
         signals, fits = dense(rows), self._gram_fits(np.float32)
         if fits and not few:
             codes = self._with_gram(signals, start)
@@ -163,11 +165,3 @@ class Lasso:
 
         problem, tol = self._gramless(), self.penalty.tol
         return working_set.rounds(problem, signals, tol, solve_surely, step, most)
-
-
-def _tiles(blocks: list[tuple[Any, int]], step: int) -> list[tuple[Any, int]]:
-    return [
-        (signals[first : first + step], start + first)
-        for signals, start in blocks
-        for first in range(0, signals.shape[0], step)
-    ]

@@ -36,6 +36,21 @@ def gaps(codes, atoms, signals, alpha, l2=0.0, positive=False):
     return (primal - dual) / np.where(primal > 0, primal, 1)
 
 
+def mended_gaps(codes, atoms, signals, alpha):
+    """As `gaps`, from the nearest dual point at which the atoms in use pull exactly `alpha`.
+
+    The plain residual's float64 rounding would enter the gap divided by alpha.
+    """
+    codes, atoms, signals = map(as_float64, (codes, atoms, signals))
+    points = signals - codes @ atoms
+    for point, code in zip(points, codes, strict=True):
+        used = atoms[code != 0]
+        point += np.linalg.lstsq(used, alpha * np.sign(code[code != 0]) - used @ point)[0]
+    points *= alpha / np.maximum(abs(points @ atoms.T).max(axis=1, keepdims=True), alpha)
+    primal = objectives(codes, atoms, signals, alpha)
+    return 1 - (points * (signals - points / 2)).sum(axis=1) / primal
+
+
 def assert_optimal(codes, atoms, signals, alpha, l2=0.0, positive=False, tol=1e-6):
     assert gaps(codes, atoms, signals, alpha, l2, positive).max() <= 1.01 * tol
     assert not positive or (as_float64(codes) >= 0).all()

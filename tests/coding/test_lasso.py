@@ -1,5 +1,4 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ from sklearn.linear_model import ElasticNet
 
 from rpdask.coding.lasso import Lasso
 from rpdask.coding.settings import Penalty
-from tests.coding.reference import assert_optimal, gaps, objectives, problem, unit
+from tests.coding.reference import assert_optimal, gaps, mended_gaps, objectives, problem, unit
 
 ATOMS, SIGNALS = problem()
 NOISE = problem(seed=1)[0]
@@ -70,8 +69,8 @@ def test_random_problems_meet_the_optimality_conditions(seed):
     ],
 )
 def test_awkward_atoms(atoms, alpha):
-    # float64 rounding in the gradient enters the reference's gap divided by alpha.
-    assert_optimal(solve(atoms, SIGNALS, alpha), atoms, SIGNALS, alpha, tol=1e-6 + 1e-13 / alpha)
+    facts = solve(atoms, SIGNALS, alpha), atoms, SIGNALS, alpha
+    assert np.minimum(gaps(*facts), mended_gaps(*facts)).max() <= 1.01e-6
 
 
 def test_a_smooth_dictionary_that_float32_cannot_resolve():
@@ -147,9 +146,36 @@ def test_a_code_does_not_depend_on_its_neighbours_or_on_threads():
     atoms, signals = problem(300, 20, rows=700)
     lasso = Lasso(atoms, Penalty(0.4))
     whole = lasso.solve(signals).matrix(300)
-    with ThreadPoolExecutor(3) as pool:
-        assert (lasso.solve(signals, pool=pool).matrix(300) != whole).nnz == 0
+    blocks = [(signals[:250], 0), (signals[250:], 250)]
+    assert (lasso.solve_all(blocks, threads=3).matrix(300) != whole).nnz == 0
     assert (lasso.solve(signals[::-7]).matrix(300) != whole[::-7]).nnz == 0
+
+
+@pytest.mark.parametrize(("alpha", "needs_gram"), [(1.5, False), (0.05, True)])
+def test_a_few_rows_against_large_atoms_skip_the_gram_matrix_if_sparse(
+    alpha, needs_gram, monkeypatch
+):
+    monkeypatch.setattr("rpdask.coding.lasso._LARGE", 0)
+    atoms, signals = problem(400, 100, rows=40)
+    lasso = Lasso(atoms, Penalty(alpha))
+    codes = lasso.solve_all([(signals, 0)], threads=2).matrix(400)
+    assert_optimal(codes, atoms, signals, alpha)
+    assert codes.nnz and bool(lasso._solvers) == needs_gram
+    # Twice as many rows repay it.
+    again = lasso.solve_all([(signals, 0)], threads=2).matrix(400)
+    assert lasso._solvers and abs(again - codes).max() < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_problems_without_a_gram_matrix(seed, monkeypatch):
+    monkeypatch.setattr("rpdask.coding.lasso.GRAM_BYTES", 0)
+    test_random_problems_meet_the_optimality_conditions(seed)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_scales_beyond_float32_without_a_gram_matrix(scale, monkeypatch):
+    monkeypatch.setattr("rpdask.coding.lasso.GRAM_BYTES", 0)
+    test_scales_beyond_float32(scale)
 
 
 def test_the_gram_matrix_does_not_travel():

@@ -10,7 +10,16 @@ import math
 from typing import Any
 
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lanes import advance, filled, gather, load, prefetch, store, total, where_greater
+from rpdask.kernels.lanes import (
+    advance,
+    filled,
+    gather,
+    load,
+    prefetch,
+    store,
+    total,
+    where_greater,
+)
 from rpdask.kernels.lasso.layout import CANDIDATES, SHORT, Problem, Workspace
 
 

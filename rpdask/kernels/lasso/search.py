@@ -58,14 +58,15 @@ def _violations(problem: Problem, gradient: Any, thresholds: Any) -> Any:
 @helper
 def nominate(problem: Problem, work: Workspace) -> float:
     """Find the worst violator in each lane, and return the worst violation."""
-    best, starts = filled(work.gradient, -np.inf, CANDIDATES), filled(work.gradient, 0, CANDIDATES)
+    best = filled(work.gradient, -np.inf, CANDIDATES)
+    atoms = chosen = load(work.places, 0, CANDIDATES)
     for j in range(0, problem.span, CANDIDATES):
         thresholds = load(problem.rough_thresholds, j, CANDIDATES)
         scores = _violations(problem, load(work.gradient, j, CANDIDATES), thresholds)
-        starts = where_greater(scores, best, j, starts)
-        best = maximum(scores, best)
+        chosen = where_greater(scores, best, atoms, chosen)
+        best, atoms = maximum(scores, best), atoms + CANDIDATES
     store(work.scores, 0, best)
-    store(work.candidates, 0, like(work.candidates, starts + load(work.places, 0, CANDIDATES)))
+    store(work.candidates, 0, like(work.candidates, chosen))
     return largest(best)
 
 
@@ -105,5 +106,6 @@ def grow(
             return n
         for lane in range(CANDIDATES):
             work.gradient[work.candidates[lane]] = np.nan
-        nominate(problem, work)
+        if not nominate(problem, work) > 0:
+            return n
         gradient, runners_up = gather(work.gradient, work.candidates, CANDIDATES), True
