@@ -33,7 +33,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
     add("--tools", nargs="+", default=DEFAULT_TOOLS, help=f"{', '.join(TOOLS)}, rpdask-MAX_ITER")
-    add("--skip-slow", action="store_true", help=f"leave out {' and '.join(SLOW)}")
+    add("--skip-slow", action="store_true", help=f"leave out {', '.join(SLOW)}")
     add("-k", type=int, help="in place of each workload's own")
     add("--metric", default="euclidean", choices=["euclidean", "cosine"])
     add("--seeds", type=int, default=1, help="how many; the tables give medians")

@@ -109,16 +109,18 @@ def scikit_learn(estimator: str, job: Job) -> Outcome:
     return Outcome(model.cluster_centers_, model.labels_)
 
 
-def dask_ml(job: Job) -> Outcome:
+def dask_ml(job: Job, persist: bool = False) -> Outcome:
     import dask.array as da
     from dask_ml.cluster import KMeans
 
     from rpdask.graphs.blas import one_blas_thread
 
     rows = da.from_zarr(str(job.path)).map_blocks(job.prepare, dtype=np.float32)
-    # Dask's threads fill the cores. Without persist, dask-ml would read the rows dozens of times.
+    # Left to itself, dask-ml reads the rows again in every step.
+    rows = rows.persist() if persist else rows
+    # Dask's threads fill the cores.
     with one_blas_thread:
-        model = KMeans(job.k, random_state=job.seed).fit(rows.persist())
+        model = KMeans(job.k, random_state=job.seed).fit(rows)
         return Outcome(model.cluster_centers_, np.asarray(model.labels_))
 
 
@@ -149,9 +151,10 @@ TOOLS: dict[str, Callable[..., Outcome]] = {
     "minibatch": partial(scikit_learn, "MiniBatchKMeans"),
     "scikit-learn": partial(scikit_learn, "KMeans"),
     "dask-ml": dask_ml,
+    "dask-ml-persisted": partial(dask_ml, persist=True),
     "floor": floor,
 }
-SLOW = ("scikit-learn", "dask-ml")
+SLOW = ("scikit-learn", "dask-ml", "dask-ml-persisted")
 
 
 def tool_named(name: str) -> Callable[[Job], Outcome]:

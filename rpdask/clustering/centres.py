@@ -1,6 +1,7 @@
 """Centres in the forms that labelling needs."""
 
 import threading
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from rpdask.clustering.frame import Frame
 from rpdask.clustering.nearest import Nearest, two_nearest
 from rpdask.clustering.screens import TRIAL_ROWS, Screen, most_directions, screening_pays
+from rpdask.graphs.blas import one_blas_thread
 
 # Finding the centres' directions costs about as much as ranking this many rows for each.
 _ROWS_FOR_A_DIRECTION = 8
@@ -18,13 +20,16 @@ class Centres:
     """Each form is made on first use, in the process that needs it."""
 
     def __init__(self, centres: np.ndarray, cosine: bool) -> None:
-        self.frame = Frame.around(centres, cosine)
-        self.given = np.array(centres, order="C")
+        frame = Frame.around(centres, cosine)
+        self.__setstate__({"given": np.array(centres, order="C"), "frame": frame})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"given": self.given, "frame": self.frame}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.given, self.frame = state["given"], state["frame"]
         self._rows_seen, self._trial = 0, threading.Lock()
         self._narrow: Screen | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Centres, (self.given, self.frame.cosine)
 
     @cached_property
     def exact(self) -> np.ndarray:
@@ -49,14 +54,15 @@ class Centres:
         ids[done:], distances[done:] = two_nearest(points[done:], centres, norms=lengths)
         return found
 
-    def _screens(self, points: np.ndarray) -> Any:
+    def _screens(self, points: np.ndarray) -> Iterator[Screen]:
         if not screening_pays(*self.given.shape):
             return
         self._rows_seen += len(points)
         is_due = self._rows_seen >= _ROWS_FOR_A_DIRECTION * most_directions(*self.given.shape)
         # Never released, so there is one trial, and other threads go on without its result.
         if is_due and len(points) >= TRIAL_ROWS and self._trial.acquire(blocking=False):
-            self._narrow = Screen.narrow(*self._standard, points)
+            with one_blas_thread:
+                self._narrow = Screen.narrow(*self._standard, points)
         if self._narrow:
             yield self._narrow
         yield self._whole

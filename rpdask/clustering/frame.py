@@ -66,3 +66,12 @@ def as_floats(rows: np.ndarray, cosine: bool) -> np.ndarray:
     directions = np.empty_like(rows)
     normalize(frozen(rows), directions)
     return directions
+
+
+def __getattr__(name: str) -> type:
+    """A model with lazy labels that version 0.1.0 pickled looks for Centres here."""
+    if name != "Centres":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from rpdask.clustering.centres import Centres
+
+    return Centres

@@ -3,6 +3,7 @@
 Costs are counted in columns of the GEMM of bytes, for one row and one centre.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ TRIAL_ROWS, _TRIAL_CENTRES = 64, 1024
 
 
 def screening_pays(count: int, width: int) -> bool:
-    return MULTIPLIES_BYTES and count >= 96 and 48 <= width <= WIDEST
+    """Whether a row's GEMM is long enough to repay its rounding."""
+    return MULTIPLIES_BYTES and count >= 96 and 48 <= width <= WIDEST and count * width >= 2**14
 
 
 def float_rounding(width: int) -> float:
@@ -78,7 +80,9 @@ class Screen:
         return Outline(rows, norms - slack, head, rounded(rows, unsigned, multiple=PAIR_BYTES))
 
 
-def _least_distances(points: np.ndarray, centres: np.ndarray, basis: np.ndarray) -> Any:
+def _least_distances(
+    points: np.ndarray, centres: np.ndarray, basis: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
     """For more and more directions, the bounds that a screen would find on squared distances."""
     ours, theirs = points @ basis.T, centres @ basis.T
     our_norms, their_norms = squared_lengths(points), squared_lengths(centres)

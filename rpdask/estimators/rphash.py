@@ -113,8 +113,8 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
         With `path`, the summary is also stored there, for `merge` at another site.
         """
-        from rpdask.results.records import save_record
         from rpdask.results.staging import check_output
+        from rpdask.results.summaries import save_summary
 
         data = open_dataset(X, weights=sample_weight)
         if path is not None:
@@ -125,17 +125,14 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         )
         made = replace(made, columns=data.columns)
         if path is not None:
-            save_record(path, "summary", made)
+            save_summary(path, made)
         return made
 
     def merge(self, summaries: Any) -> "RPHash":
         """Fit to the summaries of several sites, given as objects or as paths."""
-        from rpdask.results.records import load_record
+        from rpdask.results.summaries import load_summary
 
-        loaded = [
-            each if isinstance(each, Summary) else load_record(each, "summary", Summary)
-            for each in summaries
-        ]
+        loaded = [each if isinstance(each, Summary) else load_summary(each) for each in summaries]
         return self._hold(summary.merge(loaded, self._settings(), centres_of(self.init)))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:

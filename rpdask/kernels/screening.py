@@ -38,7 +38,7 @@ _RUN = (WIDEST if HAS_VNNI else RUN) // 4
 # Rows of `whole` are padded to a multiple of this, unless it is `head`.
 PAIR_BYTES = 4 * LANES
 # A few hard rows at the start do not end a screen: it has the allowance of this many more.
-_BENEFIT = 64
+_GRACE = 64
 # How many pairs ahead a centre is fetched from memory.
 _AHEAD = 4
 _SHIFTS = SHIFT * 0x01010101
@@ -48,7 +48,7 @@ class Outline(NamedTuple):
     rows: np.ndarray
     # Squared lengths, a little understated to allow for rounding in float32.
     norms: np.ndarray
-    # The GEMM is of `head`. Where that leaves out directions, `whole` has the second word.
+    # The GEMM is of `head`. Where that leaves out directions, `whole` gives a second bound.
     head: Rounded
     whole: Rounded
 
@@ -101,7 +101,7 @@ def _screen(
     offsets, measured = np.empty(LANES, np.intp), 0
     is_whole = width == rows.whole.words.shape[1]
     for first in range(0, count, LANES):
-        if measured > crowded * k * (first + _BENEFIT):
+        if measured > crowded * k * (first + _GRACE):
             return first
         for lane in range(LANES):
             row = min(first + lane, count - 1)

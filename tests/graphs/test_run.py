@@ -67,10 +67,12 @@ def test_persisted_blocks_may_be_tuples_and_are_not_read_again(anywhere, tmp_pat
     assert (tmp_path / "log").read_text() == "x"
 
 
-def test_a_block_is_one_task_under_its_own_name():
-    blocks = map_rows("rpdask-sums", lambda start, block: 1, da.ones((6, 2), chunks=(2, 2)) + 1)
+@pytest.mark.parametrize("make", [da.ones, da.random.default_rng(0).random])
+def test_a_block_is_one_task_under_its_own_name(make):
+    rows, one = make((6, 2), chunks=(2, 2)), shared(1, "one")
+    blocks = map_rows("rpdask-sums", lambda start, block, one: one, rows, one)
     graph = tasks.flat_graph([tree_reduce("rpdask-sums", blocks, sum)])
-    assert [dask.utils.key_split(key) for key in graph] == ["rpdask-sums"] * 4
+    assert sorted(map(dask.utils.key_split, graph)) == ["one", *["rpdask-sums"] * 4]
 
 
 def test_progress_counts_rows_up_to_the_whole(anywhere, events):

@@ -1,6 +1,7 @@
 """Screens may only save time: whatever they rule out must truly be farther."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -36,7 +37,7 @@ KINDS = {
 
 def draw(kind, seed, rows):
     rng = np.random.default_rng(seed)
-    count, width = rng.integers(96, 200), rng.integers(48, 300)
+    count, width = rng.integers(200, 300), rng.integers(82, 300)
     values = KINDS[kind](rng, (rows + count, width)).astype(np.float32)
     return values[:rows], values[rows:]
 
@@ -110,6 +111,17 @@ def test_float32_rows_against_float64_centres_far_from_zero():
     centres = Centres(given, False)
     ((_, tile),) = tiles(rows, centres.frame)
     assert np.array_equal(tile.nearest(centres)[0], cdist(rows, given).argmin(axis=1))
+
+
+def test_centres_travel_bare_and_open_under_their_name_of_version_0_1_0():
+    rows, given = draw("few directions", 0, 700)
+    centres = Centres(given, False)
+    ((_, tile),) = tiles(rows, centres.frame)
+    labels = tile.nearest(centres)[0]
+    assert len(pickle.dumps(centres)) < 1.1 * given.nbytes
+    old = pickle.dumps(centres, 2).replace(b"clustering.centres\n", b"clustering.frame\n")
+    assert b"frame\nCentres" in old
+    assert np.array_equal(tile.nearest(pickle.loads(old))[0], labels)
 
 
 @pytest.mark.skipif(not HAS_VNNI, reason="the tests above already ran without VNNI")

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 from rpdask.clustering import summary
 from rpdask.clustering.memory import cached
-from rpdask.clustering.model import Model, Summary
+from rpdask.clustering.model import Model
 from rpdask.clustering.stream import absorb, state_of
 from rpdask.jobs.actions.job import Facts, Job, described, found, open_input, require_same_columns
 from rpdask.jobs.steps import Merge, Stream, Summarize
 from rpdask.results.clusters import load_model, save_model
-from rpdask.results.records import load_record, save_record
-
-KIND = "summary"
+from rpdask.results.summaries import load_summary, save_summary
 
 
 def summarize(step: Summarize, job: Job) -> Facts:
@@ -19,14 +17,14 @@ def summarize(step: Summarize, job: Job) -> Facts:
     groups = summary.summarize(
         cached(dataset.rows), step.settings(), min_rows=step.min_rows, weights=dataset.weights
     )
-    save_record(job.output, KIND, replace(groups, columns=dataset.columns), run=job.history)
+    save_summary(job.output, replace(groups, columns=dataset.columns), run=job.history)
     return {**described(dataset), "groups": len(groups.masses)}
 
 
 def merge(step: Merge, job: Job) -> Facts:
     # A site that two globs name must not count twice.
     sites = {at.path: at for source in step.sources() for at in source.matches()}
-    summaries = [load_record(at, KIND, Summary) for at in sites.values()]
+    summaries = [load_summary(at) for at in sites.values()]
     model = summary.merge(summaries, replace(step.settings(), metric=summaries[0].metric))
     return {"summaries": len(summaries), **_saved(model, job)}
 
