@@ -3,27 +3,50 @@
 import numpy as np
 
 from rpdask.clustering.frame import squared_lengths
+from rpdask.clustering.threads import ONE_THREAD, Threads
+
+# Points are cut by size alone, so that the number of threads changes no sum.
+_PIECE_VALUES = 2**19
 
 
 def principal_directions(
-    points: np.ndarray, count: int, rng: np.random.Generator, steps: int = 2
+    points: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    steps: int = 2,
+    threads: Threads = ONE_THREAD,
 ) -> np.ndarray:
     """Orthonormal rows, strongest first, by subspace iteration (Halko, Martinsson, Tropp, 2011)."""
-    norms = squared_lengths(points)
+    (n, width), norms = points.shape, squared_lengths(points)
     usual = np.quantile(norms, 0.99) or 1
     # Huge rows are pulled in, or they would own every direction.
-    points = points * np.sqrt(usual / np.maximum(norms, usual))[:, None]
-    points -= points.mean(axis=0)
-    width = points.shape[1]
-    scatter = points.T @ points if width <= min(8 * count, len(points)) else None
+    factors = np.sqrt(usual / np.maximum(norms, usual))
+    mean = factors @ points / n
 
-    def spread(basis: np.ndarray) -> np.ndarray:
-        return points.T @ (points @ basis) if scatter is None else scatter @ basis
+    def centred(part: slice) -> np.ndarray:
+        piece = points[part] * factors[part, None]
+        piece -= mean
+        return piece
+
+    step = max(_PIECE_VALUES // width, 2 * count)
+    pieces = threads.each(centred, [slice(first, first + step) for first in range(0, n, step)])
+    # For narrow points, their scatter matrix costs less than the steps that it serves.
+    is_narrow = width <= min(8 * count, n)
+    scatter = sum(threads.each(lambda piece: piece.T @ piece, pieces)) if is_narrow else None
+
+    def spread(basis: np.ndarray, inside: bool = False) -> np.ndarray:
+        def of_piece(piece: np.ndarray) -> np.ndarray:
+            sketches = piece @ basis
+            return (sketches if inside else piece).T @ sketches
+
+        if scatter is None:
+            return np.sum(threads.each(of_piece, pieces), axis=0)
+        return basis.T @ scatter @ basis if inside else scatter @ basis
 
     basis = rng.standard_normal((width, count), np.float32)
     for _ in range(steps):
         wider = spread(basis)
         # A trace of the last basis fills the directions in which the points do not vary.
         basis = np.linalg.qr(wider + basis * (1e-6 * np.abs(wider).max() or 1))[0]
-    rotation = np.linalg.eigh(basis.T @ spread(basis))[1][:, ::-1]
+    rotation = np.linalg.eigh(spread(basis, inside=True))[1][:, ::-1]
     return np.ascontiguousarray((basis @ rotation).T)

@@ -62,7 +62,8 @@ def run_passes(
 ) -> tuple[Plan, list[Found], list[Clusters]]:
     sizes = Sizes.of(rows.shape, asked)
     cores = host_threads(local)
-    plan = compute("pilot", plan_graph(rows, weights, asked[0], sizes), local=local)[0].item()
+    pilot = plan_graph(rows, weights, asked[0], sizes, cores)
+    plan = compute("pilot", pilot, local=local)[0].item()
 
     def run(phase: str, kind: type, graph: da.Array) -> list[Any]:
         names = [f"{phase}-{i}" for i in range(len(asked))]

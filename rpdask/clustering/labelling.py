@@ -112,10 +112,16 @@ def assign(rows: da.Array, model: Model, weights: da.Array | None = None) -> Ass
         pick("rpdask-label", results, 0, np.int32),
         pick("rpdask-distances", results, 1, np.float32),
         pick("rpdask-score", results, 2, np.float32),
-        tree_reduce(
-            "rpdask-totals", pick("rpdask-total", results, 3, object), _add_totals, _announce
-        ),
+        _totals(results),
     )
+
+
+def labels_and_totals(
+    rows: da.Array, model: Model, weights: da.Array | None, dtype: Any
+) -> tuple[da.Array, da.Array]:
+    """As in `assign`, but each block's distances are dropped at once, and never wait in memory."""
+    results = map_rows("rpdask-labels", _label_only, rows, weights, _labeller(rows, model), dtype)
+    return pick("rpdask-label", results, 0, dtype), _totals(results)
 
 
 def centre_distances(rows: da.Array, model: Model) -> da.Array:
@@ -145,6 +151,11 @@ def _label(start: int, block: Any, weights: Any, labeller: Labeller) -> tuple[An
     return labeller.label(start, block, weights)
 
 
+def _label_only(start: int, block: Any, weights: Any, labeller: Labeller, dtype: Any) -> Any:
+    labels, *_, totals = labeller.label(start, block, weights)
+    return labels.astype(dtype, copy=False), totals
+
+
 def _transform(start: int, block: Any, labeller: Labeller) -> tuple[np.ndarray]:
     return labeller.transform(start, block)
 
@@ -158,6 +169,11 @@ def _codes(start: int, block: Any, hashing: tuple[Frame, Hasher]) -> tuple[np.nd
             casting="unsafe",
         ),
     )
+
+
+def _totals(results: da.Array) -> da.Array:
+    each = pick("rpdask-total", results, -1, object)
+    return tree_reduce("rpdask-totals", each, _add_totals, _announce)
 
 
 def _add_totals(parts: list[Totals]) -> Totals:

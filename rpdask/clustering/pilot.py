@@ -12,6 +12,7 @@ from rpdask.clustering.hashing import Hasher, draw_hasher
 from rpdask.clustering.sample import distinct
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
+from rpdask.clustering.threads import Threads
 from rpdask.clustering.tiles import DenseTile
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 
@@ -29,13 +30,13 @@ class Plan:
 
 
 def plan_graph(
-    rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes
+    rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes, cores: int = 1
 ) -> da.Array:
     wanted = sizes.pilot_rows
     ends = np.cumsum(rows.chunks[0])
     blocks = np.unique(np.searchsorted(ends, wanted, side="right"))
     parts = map_rows("rpdask-pilot", _take, rows, weights, shared(wanted, "rpdask-rows"))
-    return tree_reduce("rpdask-plan", parts, _stack, _plan, settings, sizes, only=blocks)
+    return tree_reduce("rpdask-plan", parts, _stack, _plan, settings, sizes, cores, only=blocks)
 
 
 def _take(start: int, block: Any, weights: Any, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -48,7 +49,7 @@ def _stack(parts: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Plan:
+def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes, cores: int) -> Plan:
     cosine = settings.metric == "cosine"
     rows, weights = as_floats(taken[0], cosine), taken[1]
     usable = np.isfinite(rows).all(axis=1) & (weights > 0)
@@ -63,9 +64,9 @@ def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Pl
 
     rng = np.random.default_rng([settings.seed, 0])
     sketched = sizes.width < sizes.d
-    directions = principal_directions(
-        points, sizes.width if sketched else min(sizes.d, 32), rng, 2 if sketched else 1
-    )
+    count, steps = (sizes.width, 2) if sketched else (min(sizes.d, 32), 1)
+    with Threads(cores) as threads:
+        directions = principal_directions(points, count, rng, steps, threads)
     hasher = draw_hasher(points, directions, settings, sizes.n, min(sizes.k, 1024))
 
     thresholds = np.zeros(2)

@@ -55,7 +55,9 @@ class Sizes:
     @property
     def pilot_rows(self) -> np.ndarray:
         """Sorted indices: scattered over a small array, and a few runs of a large one."""
-        count = 2048 if self.width == self.d else min(max(2**22 // self.d, 256), 8192)
+        count = 2048
+        if self.width < self.d:
+            count = min(max(2**22 // self.d, 256), 8192, max(count, 64 * self.k))
         if self.n <= count:
             return np.arange(self.n)
         if self.n * self.d <= SMALL_VALUES:

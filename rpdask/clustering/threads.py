@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.graphs.blas import one_blas_thread
+
 # Multiply-adds below which handing work to a thread costs more than it saves.
 _LEAST_WORK = 4e6
 
@@ -25,6 +27,17 @@ class Threads(ThreadPoolExecutor):
         else:
             edges = np.linspace(0, items, pieces + 1).astype(int)
             list(self.map(function, map(slice, edges, edges[1:])))
+
+    def each(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        """`map`, for items that are worth a thread each, and that may call BLAS."""
+        if self.count == 1 or len(items) == 1:
+            return list(map(function, items))
+
+        def limited(item: Any) -> Any:
+            with one_blas_thread:
+                return function(item)
+
+        return list(self.map(limited, items))
 
 
 ONE_THREAD = Threads()

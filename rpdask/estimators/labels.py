@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.labelling import assign
+from rpdask.clustering.labelling import assign, labels_and_totals
 from rpdask.clustering.model import Model, Totals
-from rpdask.graphs.run import active_client, compute, persist
+from rpdask.graphs.run import active_client, compute, fetch, persist
 from rpdask.io import Dataset
+
+# Fewer labels than this are kept as they are read, which saves a task for each block.
+_MANY_ROWS = 2**24
 
 
 class KeptLabels:
@@ -20,18 +23,17 @@ class KeptLabels:
     @classmethod
     def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple["KeptLabels", Totals]:
         """`rows` are those of `data`, perhaps cached."""
-        assignment = assign(rows, model, data.weights)
         count = len(rows)
-        if data.in_memory:
-            labels, totals = compute(
-                "labels", assignment.labels, assignment.totals, rows=count, local=True
-            )
-            return cls(data.unflatten(labels)), totals.item()
         # These few bytes a row are all that a fit leaves on the workers.
-        narrow = assignment.labels.astype(np.min_scalar_type(-len(model.centers)))
-        labels, totals = persist("labels", narrow, assignment.totals, rows=count)
+        is_narrow = count > _MANY_ROWS and not data.in_memory
+        dtype = np.min_scalar_type(-len(model.centers)) if is_narrow else np.int32
+        lazy = labels_and_totals(rows, model, data.weights, dtype)
+        if data.in_memory:
+            labels, totals = compute("labels", *lazy, rows=count, local=True)
+            return cls(data.unflatten(labels)), totals.item()
+        labels, totals = persist("labels", *lazy, rows=count)
         rebuilt = data.unflatten(assign(data.rows, model).labels)
-        return cls(data.unflatten(labels.astype(np.int32)), rebuilt), totals.compute().item()
+        return cls(data.unflatten(labels.astype(np.int32)), rebuilt), fetch(totals).item()
 
     def get(self) -> Any:
         is_gone = self._client and (

@@ -18,6 +18,7 @@ from distributed.utils import All, key_split_group
 import rpdask
 from rpdask.graphs.events import Event, Listener, emit
 from rpdask.graphs.locality import RowsStayPut
+from rpdask.graphs.progress import SECONDS_BETWEEN_EVENTS
 from rpdask.graphs.tasks import Graph, guarded
 
 # Constants travel in the graph on purpose: scattered data is lost with its worker.
@@ -27,6 +28,7 @@ _SECONDS_TO_DRAIN = 10
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 _pinning: WeakSet[Client] = WeakSet()
 _receivers: dict[str, Listener] = {}
+_unsent: dict[tuple[str, str], list[Event]] = {}
 
 
 def run_graph(
@@ -132,10 +134,29 @@ def _relayed(client: Client, report: Listener | None) -> Iterator[Listener | Non
 
 
 def _send(topic: str, token: str, event: Event) -> None:
-    get_worker().log_event(topic, {"token": token, "event": event})
+    """Tasks that end soon after a report share the next, since each costs a millisecond."""
+    worker = get_worker()
+    if event["kind"] == "task_done":
+        worker.loop.add_callback(_report_done, worker, topic, token, [event])
+    else:
+        worker.log_event(topic, {"token": token, "events": [event]})
+
+
+def _report_done(worker: Worker, topic: str, token: str, events: list[Event]) -> None:
+    """Runs on the worker's event loop, and so needs no lock."""
+    key = worker.address, token
+    if key in _unsent:
+        _unsent[key] += events
+    elif events:
+        worker.log_event(topic, {"token": token, "events": events})
+        _unsent[key] = []
+        worker.loop.call_later(
+            SECONDS_BETWEEN_EVENTS, lambda: _report_done(worker, topic, token, _unsent.pop(key))
+        )
 
 
 def _receive(stamped: tuple[float, dict[str, Any]]) -> None:
     _, message = stamped
     if report := _receivers.get(message["token"]):
-        report(message["event"])
+        for event in message["events"]:
+            report(event)

@@ -34,6 +34,13 @@ class Progress:
                 self._pending.remove(event["key"])
                 self._tell_rows_done()
 
+    def finish(self) -> None:
+        """The phase is done, although the reports of its last tasks may not be here yet."""
+        with self._lock:
+            if self._pending:
+                self._pending.clear()
+                self._tell_rows_done()
+
     def close(self) -> None:
         """Reports that arrive late would be taken for the next phase's."""
         with self._lock:

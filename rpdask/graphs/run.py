@@ -50,6 +50,12 @@ def persist(phase: str, *collections: Any, rows: int = 0, local: bool = False) -
     return repack(results)
 
 
+def fetch(kept: Any) -> Any:
+    """The only block of an array that `persist` returned, without the cost of a graph."""
+    (block,) = kept.dask.values()
+    return block.value if isinstance(block, DataNode) else block.result()
+
+
 def active_client(local: bool = False) -> "Client | None":
     """The client that a computation would run on."""
     if local or "distributed" not in sys.modules:  # Asking Dask would import it.
@@ -106,6 +112,8 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, local: bool, keep: bool) ->
                 results = run_graph(client, phase, graph, keys, progress, keep)
             else:
                 results = _run_here(guarded(graph, progress), keys, local)
+        if progress:
+            progress.finish()
     finally:
         if progress:
             progress.close()

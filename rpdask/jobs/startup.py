@@ -45,6 +45,9 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
         client = stack.enter_context(Client(start(placement, stack)))
         if placement.manager:
             client.wait_for_workers(1)
+        else:
+            # Each pass's graph would wait up to 10 ms for more messages to travel with.
+            client.scheduler_comm.interval = 0.001
         yield client
 
 
