@@ -14,7 +14,7 @@ from rpdask.kernels.jit import frozen
 from rpdask.kernels.moves import merge_cheapest
 from rpdask.kernels.rows import add_rows, measure
 
-_WARD_NEIGHBOURS = 12
+WARD_NEIGHBOURS = 12
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def ward(
     done = 0
     while done < len(pairs):
         if neighbours is None:
-            neighbours = nearest_neighbours(groups.means, _WARD_NEIGHBOURS, threads)
+            neighbours = nearest_neighbours(groups.means, WARD_NEIGHBOURS, threads)
         # Neighbours go stale as groups merge, unless every group is every other's neighbour.
         stale_after = len(groups) if len(groups) <= neighbours.shape[1] else len(groups) // 2
         todo = slice(done, done + stale_after)

@@ -87,6 +87,10 @@ class Search:
     def _spent(self) -> bool:
         return self.rounds >= self.max_rounds
 
+    def _spare(self, rounds: int) -> int:
+        """Fewer, if these would leave too little for the swaps, which find the rare clusters."""
+        return min(rounds, (self.max_rounds - self.rounds) // 4)
+
     def _share(self, saved: float, partition: Partition) -> float:
         total = partition.error + self.unexplained * partition.masses.sum()
         return saved / total if total > 0 else 0.0
@@ -127,7 +131,7 @@ class Search:
         partition = partition.shrunk(k)
         self.errors = []
         self._record(partition)
-        self._converge(partition, 1e-3, 3, record=True)
+        self._converge(partition, 1e-3, self._spare(3), record=True)
         return partition
 
     def _swap(self, partition: Partition) -> Partition:
@@ -148,9 +152,9 @@ class Search:
                 # A rare cluster is kept even where halving a heavy one would save more error.
                 is_clear = gains[0] > _CLEAR * costs[0]
                 trial = offers.taken(chosen[: max(2 * (gains > costs).sum(), k // 10, 4)])
-                self._converge(trial, 1e-3, 2, _FAR)
+                self._converge(trial, 1e-3, max(self._spare(2), 1), _FAR)
                 trial = trial.shrunk(k)
-                self._converge(trial, _LEAST_SAVED, 4)
+                self._converge(trial, _LEAST_SAVED, max(self._spare(4), 1))
             saved = self._share(partition.error - trial.error, partition)
             if len(trial) == k and (saved > 0 or is_clear):
                 partition = trial

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.groups import Groups, residuals, ward
+from rpdask.clustering.groups import WARD_NEIGHBOURS, Groups, residuals, ward
+from rpdask.clustering.nearest import nearest_neighbours
 from rpdask.clustering.pilot import Plan
 from rpdask.clustering.refine import Found, outside_sketch
 from rpdask.clustering.threads import Threads
@@ -150,7 +151,11 @@ def _clusters(sums: Sums, plan: Plan, found: Found, target: int, threads: Thread
     aimed_at += frame.origin
     if apart.any():
         labels[apart] = len(whole) + np.arange(apart.sum())
-        labels = ward(parts.pooled(labels).standard(frame), target, threads).mapping[labels]
+        groups = parts.pooled(labels).standard(frame)
+        # Sketches tell well enough which merges are worth weighing at full width.
+        sketches = groups.means @ plan.basis.T if len(plan.basis) else groups.means
+        neighbours = nearest_neighbours(sketches, WARD_NEIGHBOURS, threads)
+        labels = ward(groups, target, threads, neighbours).mapping[labels]
         whole = parts.pooled(labels)
         idle = np.delete(aimed_at, owners, axis=0)[: max(k - len(whole), 0)]
         whole = Groups.stack([whole, Groups.of_rows(idle, np.zeros(len(idle)))])
