@@ -101,8 +101,9 @@ def growth_in_k(quick: bool) -> None:
         return [k, tool, run["seconds"], before, f"{run['mse']:.5g}"]
 
     workload, ks = (QUICK.name, [50]) if quick else ("xlmr", [1000, 16_384])
+    names = ["rpdask", "rpdask-8", "superkmeans"]
     print(f"The `{workload}` workload at a large k\n")
-    rows = (measure(k, tool) for k, tool in product(ks, ["rpdask", "superkmeans"]))
+    rows = (measure(k, tool) for k, tool in product(ks, names))
     print_table(["k", "Tool", "Seconds", "Before labelling", "MSE"], rows)
 
 

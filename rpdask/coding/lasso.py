@@ -25,6 +25,9 @@ GRAM_BYTES = 2**28
 # Atoms of this many values outgrow the cache, so a scan of them should serve many rows.
 _LARGE = 2**20
 
+# Dense or CSR signals, and the number of the first in the whole input.
+Rows = tuple[Any, int]
+
 
 class Lasso:
     """Each row goes to the fastest solver first, and on to the next until its gap is within tol.
@@ -53,18 +56,10 @@ class Lasso:
         tiles = ((signals[first : first + self.tile], start + first) for first in firsts)
         return Codes.stack([self._solve_tile(tile, few=False) for tile in tiles])
 
-    def solve_all(self, blocks: list[tuple[Any, int]], threads: int) -> Codes:
-        """Code a whole input, given as blocks with their first rows."""
-        n, tiles = sum(signals.shape[0] for signals, _ in blocks), []
-        for signals, start in blocks:
-            first = 0
-            while first < signals.shape[0]:
-                # Tiles shrink towards the end, so that the threads finish together.
-                share = max(self.least_tile, (n - start - first) // (2 * threads))
-                last = first + min(self.tile, padded(share, 6))
-                tiles.append((signals[first:last], start + first))
-                first = last
-        few = self._is_few(n)
+    def solve_all(self, blocks: list[Rows], threads: int) -> Codes:
+        """Code a whole input that is in memory."""
+        n = sum(signals.shape[0] for signals, _ in blocks)
+        few, tiles = self._is_few(n), list(self._shrinking_tiles(blocks, n, threads))
         with ThreadPoolExecutor(threads) as pool:
             # Made here, or one thread would make it while the rest wait.
             if few or not self._gram_fits(np.float32):
@@ -90,6 +85,17 @@ class Lasso:
         Tally.of(codes, self.penalty.tol).report()
         code[codes.indices] = codes.values
         return code
+
+    def _shrinking_tiles(self, blocks: list[Rows], n_rows: int, threads: int) -> Iterator[Rows]:
+        """Smaller towards the end, so that the threads finish together."""
+        for signals, start in blocks:
+            first = 0
+            while first < signals.shape[0]:
+                share = max(self.least_tile, (n_rows - start - first) // (2 * threads))
+                # Correlations are found six rows at a time.
+                last = first + min(self.tile, padded(share, 6))
+                yield signals[first:last], start + first
+                first = last
 
     def _gram_fits(self, precision: type) -> bool:
         return np.dtype(precision).itemsize * self.n_atoms**2 <= GRAM_BYTES
@@ -121,7 +127,7 @@ class Lasso:
             plain = self._problem or make_problem(self.atoms, self.penalty, each)
             return fill_room(with_room(plain, precision, gram), each)
 
-    def _solve_tile(self, tile: tuple[Any, int], few: bool) -> Codes:
+    def _solve_tile(self, tile: Rows, few: bool) -> Codes:
         rows, start = tile
         signals, fits = dense(rows), self._gram_fits(np.float32)
         if fits and not few:

@@ -28,6 +28,11 @@ def test_no_made_cluster_is_missed(shape):
         assert missed(centres, model.cluster_centers_) == 0
 
 
+def test_a_few_rounds_are_spent_on_the_rare_clusters():
+    rows, _, centres = blobs(n=50_000, d=128, k=60, sd=0.35, skew=1.5)
+    assert missed(centres, RPHash(60, max_iter=8, random_state=0).fit(rows).cluster_centers_) <= 3
+
+
 def heavy_tails():
     return np.random.default_rng(0).lognormal(0, 1.5, (50_000, 3))
 
