@@ -155,7 +155,8 @@ def spams_single(sources: list[Problem]) -> list[float]:
 
 def single(quick: bool) -> Table:
     yield ["one signal", "rpdask µs", "SPAMS µs", "ratio"]
-    sources = [p._replace(signals=p.signals[:200]).cast("float32") for p in problems(quick)]
+    shapes = (problem for problem in problems(quick) if "rows" not in problem.name)
+    sources = [p._replace(signals=p.signals[:200]).cast("float32") for p in shapes]
     times = in_own_process(our_single, sources), in_own_process(spams_single, sources)
     for problem, ours, theirs in zip(sources, *times, strict=True):
         yield [problem.name, 1e6 * ours, 1e6 * theirs, theirs / ours]

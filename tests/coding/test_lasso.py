@@ -148,6 +148,7 @@ def test_a_code_does_not_depend_on_its_neighbours_or_on_threads():
     whole = lasso.solve(signals).matrix(300)
     blocks = [(signals[:250], 0), (signals[250:], 250)]
     assert (lasso.solve_all(blocks, threads=3).matrix(300) != whole).nnz == 0
+    assert (lasso.solve(signals[5:6]).matrix(300) != whole[5:6]).nnz == 0
     assert (lasso.solve(signals[::-7]).matrix(300) != whole[::-7]).nnz == 0
 
 

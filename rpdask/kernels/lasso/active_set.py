@@ -8,7 +8,7 @@ import numpy as np
 from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.lanes import advance, pointers
 from rpdask.kernels.lasso import support
-from rpdask.kernels.lasso.correlations import correlate
+from rpdask.kernels.lasso.correlations import correlate, correlate_one
 from rpdask.kernels.lasso.layout import Problem, Workspace
 from rpdask.kernels.lasso.proof import dot, refine, size
 from rpdask.kernels.lasso.search import grow, nominate, scan
@@ -85,7 +85,11 @@ def solve_rows(
         if in_batch == 0:
             count, span = min(work.batch, rows - row), problem.span
             _fetch(work.rough_signals, signals, row * d, count * d)
-            correlate(work.rough_signals, count, d, problem.panels, span, work.correlations, span)
+            batch, panels, out = work.rough_signals, problem.panels, work.correlations
+            if count == 1:
+                correlate_one(batch, d, panels, span, out)
+            else:
+                correlate(batch, count, d, panels, span, out, span)
         _fetch(work.signal, signals, row * d, d)
         correlations = advance(work.correlations, in_batch * problem.span)
         n, objectives[row], gaps[row] = _solve(problem, work, correlations, tol)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rpdask.kernels.distances import LANES, next_six, pack, six_sums
 from rpdask.kernels.jit import helper, kernel
-from rpdask.kernels.lanes import advance, pointers, store
+from rpdask.kernels.lanes import advance, filled, load, multiply_add, pointers, store
 
 
 @helper
@@ -18,6 +18,20 @@ def correlate(rows: Any, count: int, d: int, panels: Any, span: int, out: Any, s
             sums = six_sums(advance(panels, j * d), rows, d, ids, False)
             for i in range(6):
                 store(out, ids[i] * stride + j, sums[i])
+
+
+@helper
+def correlate_one(row: Any, d: int, panels: Any, span: int, out: Any) -> None:
+    """The same bits as `correlate`, which would work a lone row out six times."""
+    for j in range(0, span, 2 * LANES):
+        left = right = filled(out, 0.0, LANES)
+        for column in range(d):
+            left = multiply_add(load(panels, j * d + column * LANES, LANES), row[column], left)
+            right = multiply_add(
+                load(panels, (j + LANES) * d + column * LANES, LANES), row[column], right
+            )
+        store(out, j, left)
+        store(out, j + LANES, right)
 
 
 @kernel
