@@ -25,10 +25,11 @@ class DenseTile:
         self.raw = frozen(raw)
         self.standard, self.norms = frame.narrowed(raw)
 
-    def sketch(self, basis: np.ndarray, which: Any = slice(None)) -> np.ndarray:
-        """A row for each chosen row. An empty basis keeps every column."""
-        rows = self.standard[which]
-        return np.ascontiguousarray(pairwise(basis, rows, False)) if len(basis) else rows
+    def sketch(self, basis: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
+        """A row for each row, or for those numbered. An empty basis keeps every column."""
+        if len(basis):
+            return np.ascontiguousarray(pairwise(basis, self.standard, False, which))
+        return self.standard if which is None else self.standard[which]
 
     def project(self, matrix: np.ndarray) -> np.ndarray:
         """A column for each row."""
@@ -67,8 +68,8 @@ class SparseTile:
         norms = _expanded(self.raw, frame.origin[:, None])[:, 0] * frame.scale**2
         self.norms = np.where(valid, np.minimum(norms, LIMIT**2), np.nan).astype(np.float32)
 
-    def sketch(self, basis: np.ndarray, which: Any = slice(None)) -> np.ndarray:
-        rows, frame = self.raw[which], self.frame
+    def sketch(self, basis: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
+        rows, frame = self.raw if which is None else self.raw[which], self.frame
         if not len(basis):
             return frame.standard(rows.toarray()).astype(np.float32)
         products = rows.astype(np.float32) @ basis.T - basis @ frame.origin.astype(np.float32)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.kernels.jit import helper, kernel
+from rpdask.kernels.jit import frozen, helper, kernel
 from rpdask.kernels.lanes import (
     advance,
     filled,
@@ -92,22 +92,33 @@ def next_six(j: int, count: int) -> Any:
     return j, min(j + 1, end), min(j + 2, end), min(j + 3, end), min(j + 4, end), min(j + 5, end)
 
 
+def pairwise(
+    rows: np.ndarray, others: np.ndarray, direct: bool, which: np.ndarray | None = None
+) -> np.ndarray:
+    """Entry (i, j) is the product, or if `direct` the squared distance, of others[i], rows[j].
+
+    `which` picks among the others, without the copy that indexing would make.
+    """
+    which = np.arange(len(others)) if which is None else which
+    return _pairwise(frozen(rows), frozen(others), which, direct)
+
+
 @kernel
-def pairwise(rows: np.ndarray, others: np.ndarray, direct: bool) -> np.ndarray:
-    """Entry (i, j) is the product, or if `direct` the squared distance, of others[i], rows[j]."""
+def _pairwise(rows: np.ndarray, others: np.ndarray, which: np.ndarray, direct: bool) -> np.ndarray:
     count, width = rows.shape
-    out = np.empty((len(others), (count + LANES - 1) // LANES * LANES), np.float32)
+    out = np.empty((len(which), (count + LANES - 1) // LANES * LANES), np.float32)
     panel, offsets = _new_panel(width), np.empty(LANES, np.intp)
     (target,) = pointers((out,))
     for first in range(0, count, LANES):
         for lane in range(LANES):
             offsets[lane] = min(first + lane, count - 1) * width
         pack(rows, offsets, panel)
-        for j in range(0, len(others), 6):
-            ids = next_six(j, len(others))
+        for j in range(0, len(which), 6):
+            a, b, c, d, e, f = places = next_six(j, len(which))
+            ids = which[a], which[b], which[c], which[d], which[e], which[f]
             sums = _six(panel, others, ids, direct)
             for i in range(6):
-                store(target, ids[i] * out.shape[1] + first, sums[i])
+                store(target, places[i] * out.shape[1] + first, sums[i])
     return out[:, :count]
 
 

@@ -27,6 +27,8 @@ def test_products_distances_and_the_two_nearest():
         squares = cdist(centres, rows, "sqeuclidean")
         np.testing.assert_allclose(pairwise(rows, centres, False), centres @ rows.T, atol=1e-4)
         np.testing.assert_allclose(pairwise(rows, centres, True), squares, rtol=1e-5)
+        some = np.arange(len(centres))[::-3].copy()
+        np.testing.assert_allclose(pairwise(rows, centres, True, some), squares[some], rtol=1e-5)
         ids, distances = two_nearest(rows, centres)
         assert np.array_equal(ids, np.argsort(squares.T)[:, :2])
         np.testing.assert_allclose(distances, np.sort(squares.T)[:, :2], rtol=1e-4)
