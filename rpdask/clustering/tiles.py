@@ -11,6 +11,7 @@ from rpdask.clustering.nearest import two_nearest
 from rpdask.clustering.screens import float_rounding, screening_pays
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.jit import frozen
+from rpdask.kernels.memory import padded
 from rpdask.kernels.rows import LIMIT, add_rows, measure
 
 _TILE_VALUES = 2**20
@@ -104,7 +105,8 @@ def tiles(block: Any, frame: Frame) -> Iterator[tuple[slice, Tile]]:
         for part in _slices(count, _SPARSE_ROWS):
             yield part, SparseTile(block[part], frame)
         return
-    for part in _slices(count, max(1, _TILE_VALUES // max(width, 32) // _ROW_STEP) * _ROW_STEP):
+    pieces = max(1, round(count * max(width, 32) / _TILE_VALUES))
+    for part in _slices(count, padded(max(1, -(-count // pieces)), _ROW_STEP)):
         rows = block[part] if is_dense else block[part].toarray()
         yield part, DenseTile(as_floats(rows, frame.cosine), frame)
 

@@ -15,6 +15,7 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, Security, comm
+from distributed.comm import inproc
 
 from rpdask.clustering.memory import PROCESS_BYTES
 from rpdask.jobs import late_dashboard
@@ -94,7 +95,6 @@ def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
     stack.enter_context(dask.config.set(_LOCAL_CONFIG))
     has_bokeh = find_spec("bokeh") is not None
     options: dict[str, Any] = {
-        **LOOPBACK,
         **_worker_shape(placement),
         # Worker processes log no more than this process does.
         "silence_logs": max(logging.WARNING, logging.root.manager.disable + 1),
@@ -117,13 +117,22 @@ def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
 def _worker_shape(placement: Placement) -> dict[str, Any]:
     if not (placement.workers or placement.threads or placement.memory_limit):
         # The kernels release the GIL, so threads match processes and skip their imports.
-        return {"processes": False}
+        # Queues take the place of sockets. Dask would name them after the route to the internet.
+        inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK["host"]
+        pages = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+        return {"processes": False, "protocol": "inproc", **pages}
     threads = threads_per_worker(placement)
     workers = placement.workers or max(1, CPU_COUNT // threads)
     limit = (
         {"memory_limit": _memory_bytes(placement.memory_limit)} if placement.memory_limit else {}
     )
-    return {"processes": True, "n_workers": workers, "threads_per_worker": threads, **limit}
+    return {
+        **LOOPBACK,
+        "processes": True,
+        "n_workers": workers,
+        "threads_per_worker": threads,
+        **limit,
+    }
 
 
 def _memory_bytes(text: str) -> int:

@@ -78,10 +78,14 @@ def six_sums(panel: Any, matrix: Any, width: int, ids: Any, direct: bool) -> Any
 
 @helper
 def _six(panel: np.ndarray, matrix: np.ndarray, ids: Any, direct: bool) -> Any:
-    """`six_sums`, with the branch outside its loop."""
+    """`six_sums`, with the branches outside its loop."""
     values, rows = pointers((panel, matrix))
     if direct:
         return six_sums(values, rows, matrix.shape[1], ids, np.bool_(True))
+    if ids[1] == ids[2] == ids[3] == ids[4] == ids[5]:
+        # Only two are left. LLVM drops the sums that go unused.
+        a, b = six_sums(values, rows, matrix.shape[1], ids, np.bool_(False))[:2]
+        return a, b, b, b, b, b
     return six_sums(values, rows, matrix.shape[1], ids, np.bool_(False))
 
 

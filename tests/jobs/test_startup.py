@@ -2,6 +2,7 @@ import os
 import socket
 from urllib.request import ProxyHandler, build_opener
 
+import psutil
 import pytest
 from distributed import LocalCluster, Security
 
@@ -15,6 +16,17 @@ def test_the_default_worker_is_in_this_process():
         assert list(client.run(os.getpid).values()) == [os.getpid()]
         assert client.dashboard_link.startswith("http://127.0.0.1:")
     assert client.status == "closed"
+
+
+def test_the_default_cluster_opens_only_its_pages_and_only_on_loopback():
+    def listening():
+        return {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+
+    before = listening()
+    with connect() as client:
+        (worker,), scheduler = client.cluster.workers.values(), client.cluster.scheduler
+        pages = {("127.0.0.1", server.http_server.port) for server in (worker, scheduler)}
+        assert listening() - before == pages
 
 
 def test_the_bokeh_pages_come_with_the_first_visit():
