@@ -4,6 +4,7 @@ import numpy as np
 
 from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.threads import ONE_THREAD, Threads
+from rpdask.kernels.memory import slices
 
 # Points are cut by size alone, so that the number of threads changes no sum.
 _PIECE_VALUES = 2**19
@@ -29,7 +30,7 @@ def principal_directions(
         return piece
 
     step = max(_PIECE_VALUES // width, 2 * count)
-    pieces = threads.each(centred, [slice(first, first + step) for first in range(0, n, step)])
+    pieces = threads.each(centred, slices(n, step))
     # For narrow points, their scatter matrix costs less than the steps that it serves.
     is_narrow = width <= min(8 * count, n)
     scatter = sum(threads.each(lambda piece: piece.T @ piece, pieces)) if is_narrow else None

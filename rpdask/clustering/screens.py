@@ -12,6 +12,7 @@ from rpdask.clustering.directions import principal_directions
 from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.nearest import two_nearest
 from rpdask.kernels.distances import pairwise
+from rpdask.kernels.memory import padded
 from rpdask.kernels.rounding import rounded
 from rpdask.kernels.screening import PAIR_BYTES, WIDEST, Outline, screen
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
@@ -34,7 +35,7 @@ def float_rounding(width: int) -> float:
 
 def most_directions(count: int, width: int) -> int:
     """More would leave too little to gain, or cost too much to project rows on."""
-    return -(-min(width // 3, count // 4 // _FLOAT_COST) // _STEP) * _STEP
+    return padded(min(width // 3, count // 4 // _FLOAT_COST), _STEP)
 
 
 def _second_look(width: int) -> float:

@@ -11,7 +11,7 @@ from rpdask.clustering.nearest import two_nearest
 from rpdask.clustering.screens import float_rounding, screening_pays
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.memory import padded
+from rpdask.kernels.memory import padded, slices
 from rpdask.kernels.rows import LIMIT, add_rows, measure
 
 _TILE_VALUES = 2**20
@@ -86,7 +86,7 @@ class SparseTile:
     def nearest(self, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
         count, step = self.raw.shape[0], max(1, 2 * _TILE_VALUES // len(centres.exact))
         labels, squares = np.empty(count, np.int32), np.empty(count)
-        for part in _slices(count, step):
+        for part in slices(count, step):
             distances = _expanded(self.raw[part], centres.columns)
             labels[part], squares[part] = distances.argmin(axis=1), distances.min(axis=1)
         return labels, squares
@@ -102,11 +102,11 @@ def tiles(block: Any, frame: Frame) -> Iterator[tuple[slice, Tile]]:
     count, width = block.shape
     is_dense = isinstance(block, np.ndarray)
     if not is_dense and width > _SPARSE_WIDTH and block.nnz < _SPARSE_DENSITY * count * width:
-        for part in _slices(count, _SPARSE_ROWS):
+        for part in slices(count, _SPARSE_ROWS):
             yield part, SparseTile(block[part], frame)
         return
     pieces = max(1, round(count * max(width, 32) / _TILE_VALUES))
-    for part in _slices(count, padded(max(1, -(-count // pieces)), _ROW_STEP)):
+    for part in slices(count, padded(max(1, -(-count // pieces)), _ROW_STEP)):
         rows = block[part] if is_dense else block[part].toarray()
         yield part, DenseTile(as_floats(rows, frame.cosine), frame)
 
@@ -126,10 +126,6 @@ class Finder:
         found = [tile.nearest(self.screened) for _, tile in tiles(points, self.screened.frame)]
         labels, squares = map(np.concatenate, zip(*found, strict=True))
         return labels, squares
-
-
-def _slices(count: int, step: int) -> Iterator[slice]:
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
 def _expanded(rows: Any, columns: np.ndarray) -> np.ndarray:

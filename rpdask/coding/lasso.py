@@ -19,7 +19,7 @@ from rpdask.coding.signals import dense, require_finite
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.kernels.lasso.layout import SCANNED, Problem
-from rpdask.kernels.memory import padded
+from rpdask.kernels.memory import padded, slices
 
 GRAM_BYTES = 2**28
 # Atoms of this many values outgrow the cache, so a scan of them should serve many rows.
@@ -52,8 +52,9 @@ class Lasso:
 
     def solve(self, signals: Any, start: int = 0) -> Codes:
         """Code dense or CSR rows, of which the first is row `start` of the whole input."""
-        firsts = range(0, signals.shape[0], self.tile)
-        tiles = ((signals[first : first + self.tile], start + first) for first in firsts)
+        tiles = (
+            (signals[part], start + part.start) for part in slices(signals.shape[0], self.tile)
+        )
         return Codes.stack([self._solve_tile(tile, few=False) for tile in tiles])
 
     def solve_all(self, blocks: list[Rows], threads: int) -> Codes:

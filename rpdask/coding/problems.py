@@ -12,7 +12,7 @@ from rpdask.coding.settings import Penalty
 from rpdask.kernels.distances import LANES
 from rpdask.kernels.lasso.correlations import fill_gram, fill_panels, fill_products
 from rpdask.kernels.lasso.layout import LONG, SCANNED, Problem, odd_stride
-from rpdask.kernels.memory import aligned_zeros, padded
+from rpdask.kernels.memory import aligned_zeros, padded, slices
 
 Each = Callable[..., Any]
 # Atoms in one piece of work: whole panels, whole sixes, and few enough to stay in the cache.
@@ -39,7 +39,7 @@ def make_problem(atoms: np.ndarray, penalty: Penalty, each: Each = map) -> Probl
         np.divide(1, lengths, out=scales, where=lengths > 0)
         unit *= scales[:, None]
 
-    list(each(fill, _bands(problem.n_atoms, max(_BAND, 2**16 // problem.width))))
+    list(each(fill, slices(problem.n_atoms, max(_BAND, 2**16 // problem.width))))
     scales = problem.scales
     problem.thresholds[: len(atoms)] = np.where(scales > 0, penalty.alpha * scales, np.inf)
     problem.ridges[:] = penalty.l2 * scales * scales
@@ -73,9 +73,9 @@ def fill_room(problem: Problem, each: Each = map) -> Problem:
     def fill_some_gram(band: slice) -> None:
         fill_gram(atoms, problem.ridges, spare(_BAND), panels, gram, band.start, band.stop)
 
-    list(each(fill_some_panels, _bands(problem.span, 4 * _BAND)))
+    list(each(fill_some_panels, slices(problem.span, 4 * _BAND)))
     # The longest first, so that threads end together.
-    list(each(fill_some_gram, _bands(len(gram), _BAND)[::-1]))
+    list(each(fill_some_gram, slices(len(gram), _BAND)[::-1]))
     return problem
 
 
@@ -85,7 +85,3 @@ def rough_products(problem: Problem, rows: np.ndarray) -> np.ndarray:
     products = np.empty((len(rows), problem.span), rows.dtype)
     fill_products(rows, problem.panels, products)
     return products
-
-
-def _bands(count: int, step: int) -> list[slice]:
-    return [slice(first, min(first + step, count)) for first in range(0, count, step)]

@@ -1,4 +1,4 @@
-"""Arrays laid out for vectors."""
+"""Arrays laid out for vectors, and cut for caches."""
 
 import math
 from typing import Any
@@ -10,6 +10,10 @@ CACHE_LINE = 64
 
 def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def slices(count: int, step: int) -> list[slice]:
+    return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
 
 def aligned_zeros(shape: Any, dtype: Any) -> np.ndarray:
