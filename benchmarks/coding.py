@@ -189,7 +189,11 @@ def zarr_to_zarr(problem: Problem, repeats: int) -> tuple[float, float]:
             ]
 
         run("warm", problem.signals[:4096], 1)
-        return n * repeats / run("rows", problem.signals, repeats), megabytes(client, "VmHWM")
+        # A short run is the best of three, as it is in memory.
+        seconds = min(
+            run(f"rows{i}", problem.signals, repeats) for i in range(max(1, 3 // repeats))
+        )
+        return n * repeats / seconds, megabytes(client, "VmHWM")
 
 
 def stored(quick: bool) -> Table:

@@ -14,7 +14,7 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client, LocalCluster, Security, comm
+from distributed import Client, LocalCluster, Security, Worker, comm
 from distributed.comm import inproc
 
 from rpdask.clustering.memory import PROCESS_BYTES
@@ -31,6 +31,13 @@ _LOCAL_CONFIG = {
     # The sampling profiler takes the GIL a hundred times a second.
     "distributed.worker.profile.enabled": False,
 }
+
+
+class _PlainWorker(Worker):
+    """Given an address for a worker's pages, LocalCluster would also import Bokeh, slowly."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"dashboard": False})
 
 
 @contextmanager
@@ -120,7 +127,7 @@ def _worker_shape(placement: Placement) -> dict[str, Any]:
         # Queues take the place of sockets. Dask would name them after the route to the internet.
         inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK["host"]
         pages = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
-        return {"processes": False, "protocol": "inproc", **pages}
+        return {"processes": False, "protocol": "inproc", "worker_class": _PlainWorker, **pages}
     threads = threads_per_worker(placement)
     workers = placement.workers or max(1, CPU_COUNT // threads)
     limit = (

@@ -27,6 +27,7 @@ def test_the_default_cluster_opens_only_its_pages_and_only_on_loopback():
         (worker,), scheduler = client.cluster.workers.values(), client.cluster.scheduler
         pages = {("127.0.0.1", server.http_server.port) for server in (worker, scheduler)}
         assert listening() - before == pages
+        assert worker.http_application.applications == []
 
 
 def test_the_bokeh_pages_come_with_the_first_visit():
