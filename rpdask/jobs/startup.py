@@ -37,7 +37,8 @@ class _PlainWorker(Worker):
     """Given an address for a worker's pages, LocalCluster would also import Bokeh, slowly."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"dashboard": False})
+        options["dashboard"] = False
+        super().__init__(*args, **options)
 
 
 @contextmanager
