@@ -9,7 +9,6 @@ import numpy as np
 from rpdask.clustering.frame import Frame
 from rpdask.clustering.nearest import nearest_neighbours
 from rpdask.clustering.threads import ONE_THREAD, Threads
-from rpdask.clustering.tiles import DenseTile
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.moves import merge_cheapest
 from rpdask.kernels.rows import add_rows, measure
@@ -46,9 +45,7 @@ class Groups:
 
     def as_points(self, frame: Frame) -> "Groups":
         """In the float32 standard coordinates that a search takes."""
-        return Groups(
-            DenseTile(self.means, frame).standard, self.masses, self.errors * frame.scale**2
-        )
+        return Groups(frame.narrowed(self.means)[0], self.masses, self.errors * frame.scale**2)
 
     def placed(self, numbers: np.ndarray, means: np.ndarray) -> "Groups":
         """These groups at the given `numbers`, among empty groups that have the given `means`."""

@@ -75,11 +75,14 @@ class Clusters(Groups):
 
 
 class Aims:
-    """The sketch's centres for each k, made ready for blocks of rows."""
+    """The sketch's centres for each k, made ready for blocks of rows where those are."""
 
     def __init__(self, plan: Plan, founds: list[Found]) -> None:
         self.plan, self.founds = plan, founds
-        self._finders = [Finder(found.centres) for found in founds]
+
+    @cached_property
+    def _finders(self) -> list[Finder]:
+        return [Finder(found.centres) for found in self.founds]
 
     @cached_property
     def _lifted(self) -> list[Finder]:

@@ -24,13 +24,13 @@ class KeptLabels:
     def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple["KeptLabels", Totals]:
         """`rows` are those of `data`, perhaps cached."""
         count = len(rows)
-        # These few bytes a row are all that a fit leaves on the workers.
-        is_narrow = count > _MANY_ROWS and not data.in_memory
-        dtype = np.min_scalar_type(-len(model.centers)) if is_narrow else np.int32
-        lazy = labels_and_totals(rows, model, data.weights, dtype)
         if data.in_memory:
+            lazy = labels_and_totals(rows, model, data.weights, np.int32)
             labels, totals = compute("labels", *lazy, rows=count, local=True)
             return cls(data.unflatten(labels)), totals.item()
+        # These few bytes a row are all that a fit leaves on the workers.
+        dtype = np.min_scalar_type(-len(model.centers)) if count > _MANY_ROWS else np.int32
+        lazy = labels_and_totals(rows, model, data.weights, dtype)
         labels, totals = persist("labels", *lazy, rows=count)
         rebuilt = data.unflatten(assign(data.rows, model).labels)
         return cls(data.unflatten(labels.astype(np.int32)), rebuilt), fetch(totals).item()

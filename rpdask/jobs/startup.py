@@ -125,10 +125,7 @@ def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
 def _worker_shape(placement: Placement) -> dict[str, Any]:
     if not (placement.workers or placement.threads or placement.memory_limit):
         # The kernels release the GIL, so threads match processes and skip their imports.
-        # Queues take the place of sockets. Dask would name them after the route to the internet.
-        inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK["host"]
-        pages = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
-        return {"processes": False, "protocol": "inproc", "worker_class": _PlainWorker, **pages}
+        return {"processes": False, **_without_sockets()}
     threads = threads_per_worker(placement)
     workers = placement.workers or max(1, CPU_COUNT // threads)
     limit = (
@@ -140,6 +137,19 @@ def _worker_shape(placement: Placement) -> dict[str, Any]:
         "n_workers": workers,
         "threads_per_worker": threads,
         **limit,
+    }
+
+
+def _without_sockets() -> dict[str, Any]:
+    """The options under which a cluster in this process talks through queues."""
+    # Dask would name the queues after the route to the internet.
+    inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK["host"]
+    pages = LOOPBACK["dashboard_address"]
+    return {
+        "protocol": "inproc",
+        "worker_class": _PlainWorker,
+        "dashboard_address": pages,
+        "worker_dashboard_address": pages,
     }
 
 
