@@ -26,8 +26,8 @@ from distributed import Client
 import rpdask
 from benchmarks.harness import arguments, hardware, print_table, timed
 from rpdask.clustering.fit import fit
-from rpdask.clustering.labelling import assign
 from rpdask.clustering.memory import cached, worker_bytes
+from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute

@@ -14,9 +14,10 @@ from rpdask.coding.dictionary import Dictionary
 from rpdask.coding.learning import learn
 from rpdask.coding.settings import LearningSettings
 from rpdask.coding.signals import dense, require_finite
+from rpdask.graphs.executor import in_process
 from rpdask.graphs.run import compute, persist
 from rpdask.io import open_dataset
-from rpdask.io.formats import is_path
+from rpdask.io.readers import is_path
 
 # The first updates move the atoms far, so the centres of a few rows start them as well as any.
 _START_ROWS_PER_ATOM = 16
@@ -30,7 +31,8 @@ def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
         source = source.atoms if isinstance(source, Dictionary) else source.centers
     try:
         dataset = open_dataset(source)
-        (atoms,) = compute("dictionary", dataset.rows, local=dataset.in_memory)
+        with in_process(dataset.in_memory):
+            (atoms,) = compute("dictionary", dataset.rows)
         require_finite(atoms, 0)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
@@ -46,25 +48,23 @@ def _stored_result(path: Any) -> Dictionary | Model | None:
     return codes.load_dictionary(path) if kind == codes.DICTIONARY else None
 
 
-def learn_dictionary(
-    rows: da.Array, settings: LearningSettings, *, init: Any = None, local: bool = False
-) -> Dictionary:
+def learn_dictionary(rows: da.Array, settings: LearningSettings, *, init: Any = None) -> Dictionary:
     """Learn from RPHash centres, or from the atoms `init`: anything that `atoms_of` takes."""
     start = None if init is None else atoms_of(init, "init")
     shape = settings.n_components, rows.shape[1]
     if start is not None and start.shape != shape:
         raise ValueError(f"init has shape {start.shape}, but the dictionary needs {shape}")
-    (sample,) = persist("sample", draw_sample(rows, settings), rows=rows.shape[0], local=local)
+    (sample,) = persist("sample", draw_sample(rows, settings), rows=rows.shape[0])
     if start is None:
-        start = _centres(sample, settings, local)
-    return learn(rows, sample, start, settings, local)
+        start = _centres(sample, settings)
+    return learn(rows, sample, start, settings)
 
 
-def _centres(sample: da.Array, settings: LearningSettings, local: bool) -> np.ndarray:
+def _centres(sample: da.Array, settings: LearningSettings) -> np.ndarray:
     from rpdask.clustering.fit import fit
 
     rows = head(sample, _START_ROWS_PER_ATOM * settings.n_components)
     k = min(settings.n_components, rows.shape[0])
     # Fewer distinct rows than atoms is no fault here: random atoms make up the number.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return fit(rows, Settings(k, seed=settings.seed), local=local).centers
+        return fit(rows, Settings(k, seed=settings.seed)).centers

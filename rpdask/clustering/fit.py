@@ -10,15 +10,16 @@ import numpy as np
 
 from rpdask.clustering.frame import as_floats, float_type
 from rpdask.clustering.model import Model
-from rpdask.clustering.pilot import Plan, plan_graph
+from rpdask.clustering.passes.count import merge_surveys, survey_block
+from rpdask.clustering.passes.pilot import Plan, plan_graph
+from rpdask.clustering.passes.sums import Aims, Clusters, finish_sums, merge_sums, sum_block
 from rpdask.clustering.refine import Found, refine
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
-from rpdask.clustering.sums import Aims, Clusters, finish_sums, merge_sums, sum_block
-from rpdask.clustering.survey import merge_surveys, survey_block
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 from rpdask.graphs.events import emit
-from rpdask.graphs.run import compute, host_threads
+from rpdask.graphs.executor import host_threads
+from rpdask.graphs.run import compute
 
 Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
 
@@ -34,7 +35,6 @@ def fit_many(
     *,
     weights: da.Array | None = None,
     init: np.ndarray | None = None,
-    local: bool = False,
     checkpoint: Checkpoint | None = None,
 ) -> list[Model]:
     """A model for each k, from the same reads. `checkpoint` keeps each pass that finishes."""
@@ -47,7 +47,7 @@ def fit_many(
             raise ValueError(
                 f"n_clusters={each.n_clusters} is more than the rows: n_samples={rows.shape[0]}"
             )
-    plan, founds, clusters = run_passes(rows, asked, weights, init, local, checkpoint)
+    plan, founds, clusters = run_passes(rows, asked, weights, init, checkpoint)
     results = zip(asked, founds, clusters, strict=True)
     return [_model(plan, *result, init, float_type(rows.dtype)) for result in results]
 
@@ -57,20 +57,19 @@ def run_passes(
     asked: tuple[Settings, ...],
     weights: da.Array | None,
     init: np.ndarray | None,
-    local: bool,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Plan, list[Found], list[Clusters]]:
     sizes = Sizes.of(rows.shape, asked)
-    cores = host_threads(local)
+    cores = host_threads()
     pilot = plan_graph(rows, weights, asked[0], sizes, cores)
-    plan = compute("pilot", pilot, local=local)[0].item()
+    plan = compute("pilot", pilot)[0].item()
 
     def run(phase: str, kind: type, graph: da.Array) -> list[Any]:
         names = [f"{phase}-{i}" for i in range(len(asked))]
         if checkpoint is not None and all(name in checkpoint for name in names):
             emit("resumed", passes=[phase])
             return [kind(**checkpoint[name]) for name in names]
-        results = compute(phase, graph, rows=sizes.n, local=local)[0].item()
+        results = compute(phase, graph, rows=sizes.n)[0].item()
         if checkpoint is not None:
             checkpoint.update(zip(names, map(vars, results), strict=True))
         return results

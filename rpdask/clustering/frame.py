@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.rows import LIMIT, normalize, standardize
+from rpdask.kernels.kmeans.rows import LIMIT, normalize, standardize
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from rpdask.clustering.frame import Frame
 from rpdask.clustering.nearest import nearest_neighbours
 from rpdask.clustering.threads import ONE_THREAD, Threads
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.moves import merge_cheapest
-from rpdask.kernels.rows import add_rows, measure
+from rpdask.kernels.kmeans.moves import merge_cheapest
+from rpdask.kernels.kmeans.rows import add_rows, measure
 
 WARD_NEIGHBOURS = 12
 

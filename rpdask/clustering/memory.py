@@ -6,6 +6,9 @@ import numpy as np
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import SMALL_VALUES, Sizes
 from rpdask.graphs.blocks import FAN_IN
+from rpdask.graphs.executor import (
+    is_in_process,
+)
 from rpdask.graphs.run import cluster_memory, persist
 
 # An idle worker that has imported NumPy, Dask, Zarr and numba.
@@ -15,6 +18,8 @@ _CACHE = 2**30
 
 def cached(rows: da.Array) -> da.Array:
     """The same rows, read once and kept on the workers if they are small enough."""
+    if is_in_process():
+        return rows
     # Without its values a sparse array's size is unknown, so it is taken to be dense.
     if rows.size > SMALL_VALUES and rows.nbytes > min(_CACHE, cluster_memory() // 8):
         return rows

@@ -4,7 +4,7 @@ import numpy as np
 
 from rpdask.clustering.nearest import members_of
 from rpdask.clustering.partition import Partition
-from rpdask.kernels.moves import try_splits, worth
+from rpdask.kernels.kmeans.moves import try_splits, worth
 
 _MISFIT_SHARE = 0.1
 _MOST_MISFIT_GROUPS = 512

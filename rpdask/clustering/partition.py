@@ -15,7 +15,7 @@ from rpdask.clustering.nearest import (
 from rpdask.clustering.threads import Threads
 from rpdask.clustering.tiles import Finder
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.moves import move_rows
+from rpdask.kernels.kmeans.moves import move_rows
 
 
 class Partition:

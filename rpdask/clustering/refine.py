@@ -8,19 +8,19 @@ from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.groups import Groups
 from rpdask.clustering.noise import outlier_limit, radii_of
 from rpdask.clustering.partition import Partition
-from rpdask.clustering.pilot import Plan
-from rpdask.clustering.sample import Sample
+from rpdask.clustering.passes.count import Survey
+from rpdask.clustering.passes.pilot import Plan
+from rpdask.clustering.passes.sample import Sample
 from rpdask.clustering.search import Search
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import seed_count
 from rpdask.clustering.solve import solve, solve_from
-from rpdask.clustering.survey import Survey
 from rpdask.clustering.threads import Threads
 from rpdask.clustering.tiles import DenseTile
 from rpdask.clustering.validity import invalid_row, nothing_to_cluster
 from rpdask.graphs.events import emit
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.rows import add_rows
+from rpdask.kernels.kmeans.rows import add_rows
 
 # Past this many clusters, sending the sample's labels costs less than finding them again.
 _MANY = 2048

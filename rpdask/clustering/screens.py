@@ -12,9 +12,9 @@ from rpdask.clustering.directions import principal_directions
 from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.nearest import two_nearest
 from rpdask.kernels.distances import pairwise
+from rpdask.kernels.kmeans.rounding import rounded
+from rpdask.kernels.kmeans.screening import PAIR_BYTES, WIDEST, Outline, screen
 from rpdask.kernels.memory import padded
-from rpdask.kernels.rounding import rounded
-from rpdask.kernels.screening import PAIR_BYTES, WIDEST, Outline, screen
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 
 _FLOAT_COST = 4 if HAS_VNNI else 2

@@ -11,8 +11,8 @@ from rpdask.clustering.nearest import two_nearest
 from rpdask.clustering.screens import float_rounding, screening_pays
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.jit import frozen
+from rpdask.kernels.kmeans.rows import LIMIT, add_rows, measure
 from rpdask.kernels.memory import padded, slices
-from rpdask.kernels.rows import LIMIT, add_rows, measure
 
 _TILE_VALUES = 2**20
 _ROW_STEP = 64

@@ -15,7 +15,8 @@ from rpdask.coding.lasso import Lasso
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.blocks import map_rows, shared
-from rpdask.graphs.run import compute, host_threads
+from rpdask.graphs.executor import in_process, process_threads
+from rpdask.graphs.run import compute
 
 # Fixed, so that no stored result depends on the number of workers.
 _TASKS = 16
@@ -45,14 +46,15 @@ def _solve_then(
 
 def held_blocks(rows: da.Array) -> Iterator[tuple[Any, int]]:
     """The blocks of rows that are in memory, not copied, each with its first row."""
-    (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist(), local=True)
+    with in_process():
+        (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist())
     return zip(blocks, accumulate(rows.chunks[0], initial=0), strict=False)
 
 
 def encode_in_memory(rows: da.Array, lasso: Lasso) -> Any:
     """The codes as one CSR matrix. Plain threads share the tiles: a task costs half of one."""
     with one_blas_thread:
-        codes = lasso.solve_all(list(held_blocks(rows)), host_threads(local=True))
+        codes = lasso.solve_all(list(held_blocks(rows)), process_threads())
     Tally.of(codes, lasso.penalty.tol).report()
     return codes.matrix(lasso.n_atoms)
 

@@ -18,7 +18,7 @@ _TOL = 1e-3
 
 
 def learn(
-    rows: da.Array, sample: da.Array, start: np.ndarray, settings: LearningSettings, local: bool
+    rows: da.Array, sample: da.Array, start: np.ndarray, settings: LearningSettings
 ) -> Dictionary:
     """`sample` is a persisted `draw_sample`. Random atoms make up for any that `start` lacks."""
     usable = unit_rows(start)
@@ -30,6 +30,6 @@ def learn(
         lasso = shared(Lasso(atoms, penalty), "rpdask-lasso")
         statistics = map_rows("rpdask-learn", block_statistics, source, lasso, which)
         update = tree_reduce("rpdask-learn", statistics, merge, improved, atoms)
-        atoms, objective = compute("learn", update, rows=size, local=local)[0].item()
+        atoms, objective = compute("learn", update, rows=size)[0].item()
         objectives.append(objective)
     return Dictionary(settings, atoms, np.array(objectives))

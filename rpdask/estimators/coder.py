@@ -13,6 +13,7 @@ from rpdask.coding.settings import Penalty
 from rpdask.coding.signals import dense_signal
 from rpdask.dictionaries import atoms_of
 from rpdask.estimators.features import FeatureAware
+from rpdask.graphs.executor import in_process
 from rpdask.graphs.run import compute
 from rpdask.io import open_dataset
 
@@ -55,7 +56,8 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureAware):
                 f"{codes.name} has {codes.rows.shape[1]} columns, but there are {len(atoms)} atoms"
             )
         signals = encoding.reconstruct(codes.rows, atoms)
-        return compute("reconstruct", signals, local=True)[0] if codes.in_memory else signals
+        with in_process():
+            return compute("reconstruct", signals)[0] if codes.in_memory else signals
 
     def encode(self, signal: Any, callback: Callable[[float, float], Any] | None = None) -> Any:
         """The dense code of one signal, given dense, sparse, or as (index, value) pairs.

@@ -11,6 +11,7 @@ from rpdask.coding.dictionary import Dictionary
 from rpdask.coding.settings import LearningSettings, Penalty
 from rpdask.dictionaries import learn_dictionary
 from rpdask.estimators.coder import Coder, unwrapped
+from rpdask.graphs.executor import in_process
 from rpdask.io import open_dataset
 
 
@@ -67,7 +68,8 @@ class DictionaryLearning(Coder):
             n_components, self.alpha, self.l2, self.positive, self.max_iter, seed
         )
         init = unwrapped(self.init, "init")
-        dictionary = learn_dictionary(dataset.rows, settings, init=init, local=dataset.in_memory)
+        with in_process(dataset.in_memory):
+            dictionary = learn_dictionary(dataset.rows, settings, init=init)
         return self._hold(dictionary, dataset.columns)
 
     def save(self, path: Any, overwrite: bool = False) -> None:

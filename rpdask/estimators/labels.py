@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.labelling import assign, labels_and_totals
 from rpdask.clustering.model import Model, Totals
-from rpdask.graphs.run import active_client, compute, fetch, persist
+from rpdask.clustering.passes.labels import assign, labels_and_totals
+from rpdask.graphs.executor import active_client
+from rpdask.graphs.run import compute, fetch, persist
 from rpdask.io import Dataset
 
 # Fewer labels than this are kept as they are read, which saves a task for each block.
@@ -26,7 +27,7 @@ class KeptLabels:
         count = len(rows)
         if data.in_memory:
             lazy = labels_and_totals(rows, model, data.weights, np.int32)
-            labels, totals = compute("labels", *lazy, rows=count, local=True)
+            labels, totals = compute("labels", *lazy, rows=count)
             return cls(data.unflatten(labels)), totals.item()
         # These few bytes a row are all that a fit leaves on the workers.
         dtype = np.min_scalar_type(-len(model.centers)) if count > _MANY_ROWS else np.int32

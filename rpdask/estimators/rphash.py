@@ -9,14 +9,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rpdask.clustering import labelling, stream, summary, tree
+from rpdask.clustering import tree
 from rpdask.clustering.fit import fit
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary, Totals
+from rpdask.clustering.passes import labels as labelling
 from rpdask.clustering.settings import Settings
+from rpdask.clustering.summaries import sites as summary
+from rpdask.clustering.summaries import streams as stream
 from rpdask.dictionaries import atoms_of
 from rpdask.estimators.features import FeatureAware
 from rpdask.estimators.labels import KeptLabels
+from rpdask.graphs.executor import in_process
 from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
 
@@ -78,10 +82,10 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         """`sample_weight` is an array, or the name of a column of X."""
         settings, init = self._settings(), centres_of(self.init)
         data = open_dataset(X, weights=sample_weight)
-        local = data.in_memory
-        rows = data.rows if local else cached(data.rows)
-        model = fit(rows, settings, weights=data.weights, init=init, local=local)
-        labels, totals = KeptLabels.compute(model, data, rows)
+        with in_process(data.in_memory):
+            rows = cached(data.rows)
+            model = fit(rows, settings, weights=data.weights, init=init)
+            labels, totals = KeptLabels.compute(model, data, rows)
         return self._hold(replace(model, columns=data.columns), totals, labels)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
@@ -95,14 +99,10 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
             )
             columns = self._columns()
         settings = self._settings()
-        state = stream.absorb(
-            state,
-            data.rows,
-            settings,
-            weights=data.weights,
-            half_life=self.half_life,
-            local=data.in_memory,
-        )
+        with in_process(data.in_memory):
+            state = stream.absorb(
+                state, data.rows, settings, weights=data.weights, half_life=self.half_life
+            )
         self._stream_settings = settings
         return self._hold(replace(state, columns=columns))
 
@@ -119,10 +119,10 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         data = open_dataset(X, weights=sample_weight)
         if path is not None:
             check_output(path, False, data.locations)
-        rows = data.rows if data.in_memory else cached(data.rows)
-        made = summary.summarize(
-            rows, self._settings(), min_rows=min_rows, weights=data.weights, local=data.in_memory
-        )
+        with in_process(data.in_memory):
+            made = summary.summarize(
+                cached(data.rows), self._settings(), min_rows=min_rows, weights=data.weights
+            )
         made = replace(made, columns=data.columns)
         if path is not None:
             save_summary(path, made)
@@ -319,4 +319,5 @@ def _settled(lazy: Any, data: Dataset) -> Any:
     """Lazy in, lazy out."""
     if not data.in_memory:
         return lazy
-    return compute("labels", lazy, rows=len(data.rows), local=True)[0]
+    with in_process():
+        return compute("labels", lazy, rows=len(data.rows))[0]

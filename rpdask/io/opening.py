@@ -10,12 +10,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.io import grids
-from rpdask.io.arrays import held
+from rpdask.io.arrays import grids
+from rpdask.io.arrays.in_memory import held
 from rpdask.io.chunking import with_row_chunks
 from rpdask.io.dataset import Dataset
-from rpdask.io.formats import is_path, is_paths, locate, read_source
 from rpdask.io.options import ReadOptions
+from rpdask.io.readers import is_path, is_paths, locate, read_source
 
 # What file systems call the facts that change with the contents of a file.
 _STAMPS = ("size", "mtime", "ino", "ETag", "etag", "LastModified", "last_modified", "created")

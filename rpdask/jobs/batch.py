@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from rpdask.jobs.placement import Placement
-from rpdask.jobs.steps import STEPS, Step
+from rpdask.jobs.steps import STEPS
+from rpdask.jobs.steps.base import Step
 from rpdask.jobs.validation import blaming, build, require_known_keys, schema_of
 
 

@@ -5,10 +5,11 @@ from dask.utils import format_bytes
 
 from rpdask.clustering.memory import PROCESS_BYTES, worker_bytes
 from rpdask.clustering.settings import Settings
-from rpdask.graphs.run import active_client
-from rpdask.io.arrays import is_sparse
+from rpdask.graphs.executor import active_client
+from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import block_rows
-from rpdask.jobs.steps import Fitting, Step
+from rpdask.jobs.steps.base import Step
+from rpdask.jobs.steps.clustering import Fitting
 
 # A block as stored, as decoded, and as worked on.
 _COPIES_OF_A_BLOCK = 3

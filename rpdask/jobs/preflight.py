@@ -12,7 +12,9 @@ from rpdask.io.location import Location
 from rpdask.jobs import receipts
 from rpdask.jobs.made import made_rows
 from rpdask.jobs.memory import needed_bytes
-from rpdask.jobs.steps import Convert, Generate, Labelling, Reading, Step
+from rpdask.jobs.steps.base import Reading, Step
+from rpdask.jobs.steps.clustering import Labelling
+from rpdask.jobs.steps.rows import Convert, Generate
 from rpdask.results.staging import check_output
 
 

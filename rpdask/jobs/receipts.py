@@ -8,7 +8,7 @@ from typing import Any
 from rpdask import __version__
 from rpdask.io import fingerprint
 from rpdask.io.location import Location
-from rpdask.jobs.steps import Reading, Step
+from rpdask.jobs.steps.base import Reading, Step
 
 
 def digest(step: Step) -> str:

@@ -12,7 +12,7 @@ from rpdask.jobs.actions.job import Job
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
 from rpdask.jobs.startup import connect, threads_per_worker
-from rpdask.jobs.steps import Step
+from rpdask.jobs.steps.base import Step
 from rpdask.monitor.state import Run
 from rpdask.monitor.watch import Mode, announce_dashboard, displayed, progress
 from rpdask.results.staging import claim

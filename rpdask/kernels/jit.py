@@ -18,8 +18,9 @@ _FASTMATH = {"reassoc", "contract"}
 
 
 @cache
-def _sources_digest() -> str:
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
+def _sources_digest(folder: Path) -> str:
+    """A kernel may use the helpers of its own folder, and those beside this file."""
+    paths = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -27,7 +28,8 @@ class _KernelsCache(FunctionCache):
     """numba watches only a kernel's own file, but a kernel also inlines helpers from others."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return (*super()._index_key(signature, codegen), _sources_digest())
+        folder = Path(self._py_func.__code__.co_filename).parent
+        return (*super()._index_key(signature, codegen), _sources_digest(folder))
 
 
 def _compile_in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:

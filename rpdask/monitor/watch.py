@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, get_args
 
 from rpdask.graphs.events import Listener, emit, listening
-from rpdask.graphs.run import active_client
+from rpdask.graphs.executor import active_client
 from rpdask.monitor.state import Run
 from rpdask.monitor.terminal import Terminal, print_json
 

@@ -13,7 +13,7 @@ from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
 from rpdask.io.location import Location
-from rpdask.io.zarr_arrays import refuse_absent_rows
+from rpdask.io.zarr.arrays import refuse_absent_rows
 from rpdask.results.examples import examples
 from rpdask.results.per_row import row_writes, write_coordinates
 from rpdask.results.records import apart_from, load_record, read_record, write_record
@@ -21,7 +21,7 @@ from rpdask.results.staging import location_of, staged
 from rpdask.results.stores import in_long_runs, open_result, seal, staged_group, write_array
 
 if TYPE_CHECKING:
-    from rpdask.clustering.labelling import Assignment
+    from rpdask.clustering.passes.labels import Assignment
 
 KIND = "clusters"
 _TABLES = (".csv", ".parquet")
@@ -151,4 +151,4 @@ def _write_group(
 
 
 def _label(dataset: Dataset, *lazy: da.Array) -> tuple[Any, ...]:
-    return compute("labels", *lazy, rows=dataset.rows.shape[0], local=dataset.in_memory)
+    return compute("labels", *lazy, rows=dataset.rows.shape[0])

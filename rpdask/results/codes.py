@@ -48,7 +48,7 @@ def write_codes(
     n, d = dataset.rows.shape
     if d != atoms.shape[1]:
         raise ValueError(f"{dataset.name} has {d} features, but the atoms have {atoms.shape[1]}")
-    lasso, local = Lasso(atoms, penalty), dataset.in_memory
+    lasso = Lasso(atoms, penalty)
     with (
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
         staged_group(output, overwrite=overwrite) as group,
@@ -57,9 +57,9 @@ def write_codes(
         lazy = [tree_reduce("rpdask-encode", blocks, _in_order)]
         if dataset.ids is not None:
             lazy.append(array_writes(group / "ids", dataset.ids, ["row"]))
-        parts = compute("encode", *lazy, rows=n, local=local)[0].item()
+        parts = compute("encode", *lazy, rows=n)[0].item()
         writes = _writes(output.scratch, group, parts, code_dtype(dataset.rows.dtype))
-        compute("write", *writes, local=local)
+        compute("write", *writes)
         write_array(group / "atoms", atoms, ["atom", "feature"])
         tally = Tally.merge(parts)
         facts = {

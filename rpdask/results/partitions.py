@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rpdask.graphs.run import compute
-from rpdask.io.arrays import is_sparse
+from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import joined
 from rpdask.io.location import Location
 from rpdask.results.marks import MARK_FILE, new_mark
@@ -47,7 +47,7 @@ class PartitionWriter(TableWriter):
         gather = partial(_gather, self.pieces, self.file, batch, names, new_mark(KIND))
         self.file.make_folder()
         tasks = [dask.delayed(gather)(int(a) - 1, int(b) - 1) for a, b in pairwise(edges)]
-        compute("partition", tasks, local=self.dataset.in_memory)
+        compute("partition", tasks)
         contents = [MARK_FILE, *(child.basename for child in self.file.children())]
         with (self.file / MARK_FILE).open("wb") as stream:
             stream.write(json.dumps(new_mark(KIND, contents=contents, **facts)).encode())

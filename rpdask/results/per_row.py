@@ -2,9 +2,9 @@
 
 import dask.array as da
 
+from rpdask.io.arrays.grids import slabs
 from rpdask.io.chunking import even_runs, with_row_chunks
 from rpdask.io.dataset import Dataset
-from rpdask.io.grids import slabs
 from rpdask.io.location import Location
 from rpdask.results.stores import VECTOR_ROWS, array_writes
 

@@ -10,7 +10,7 @@ import zarr
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_dataset
-from rpdask.io.arrays import is_sparse
+from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
@@ -52,7 +52,7 @@ def write_rows(
             if (vector := getattr(dataset, name)) is not None:
                 writes.append(array_writes(group / name, vector, ["row"]))
                 read[option] = name
-        compute("write", *writes, rows=dataset.rows.shape[0], local=dataset.in_memory)
+        compute("write", *writes, rows=dataset.rows.shape[0])
         for name, values in (beside or {}).items():
             write_array(group / name, values, _dimensions(name, values, dataset.rows.shape))
         seal(group, KIND, {"run": run or {}}, read=read)
@@ -69,7 +69,7 @@ def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da
     rows = dataset.rows
     counts = map_rows("rpdask-write", _leave_part, rows, scratch)
     total = tree_reduce("rpdask-write", counts, np.concatenate)
-    nonzeros = compute("write", total, rows=rows.shape[0], local=dataset.in_memory)[0].item()
+    nonzeros = compute("write", total, rows=rows.shape[0])[0].item()
     sizes = np.array(rows.chunks[0])
     starts, offsets = np.cumsum(sizes) - sizes, np.cumsum(nonzeros) - nonzeros
     layout = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
@@ -115,9 +115,7 @@ def _write_mat(file: Location, dataset: Dataset) -> None:
     with file.open("wb") as stream:
         stream.write(b"%d\n%d\n" % rows.shape)
         for block in rows.blocks:
-            values = compute("write", block, rows=block.shape[0], local=dataset.in_memory)[
-                0
-            ].ravel()
+            values = compute("write", block, rows=block.shape[0])[0].ravel()
             for piece in np.array_split(values, 64):
                 stream.write((line * len(piece) % tuple(piece.tolist())).encode())
         stream.seek(-1, os.SEEK_END)

@@ -9,9 +9,9 @@ from distributed import Client
 from zarr.storage import LocalStore, WrapperStore
 
 from rpdask import RPHash, open_array
-from rpdask.clustering import labelling
 from rpdask.clustering.fit import fit, fit_many, sketch_graph, sums_graph
-from rpdask.clustering.pilot import plan_graph
+from rpdask.clustering.passes import labels as labelling
+from rpdask.clustering.passes.pilot import plan_graph
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.graphs.events import listening

@@ -11,8 +11,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from rpdask.clustering.fit import fit
-from rpdask.clustering.labelling import assign
 from rpdask.clustering.memory import cached
+from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.graphs.events import listening
 from rpdask.graphs.run import compute

@@ -13,7 +13,8 @@ import pytest
 from rpdask.graphs import tasks
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit, listening
-from rpdask.graphs.run import cluster_memory, compute, host_threads, persist
+from rpdask.graphs.executor import host_threads, in_process, process_threads
+from rpdask.graphs.run import cluster_memory, compute, persist
 
 
 @pytest.fixture(params=["threads", "client"])
@@ -144,7 +145,8 @@ def test_a_large_constant_raises_no_warning(client):
 
 
 def test_local_work_stays_off_the_cluster(client):
-    assert compute("p", dask.delayed(threading.get_ident)(), local=True) == (threading.get_ident(),)
+    with in_process():
+        assert compute("p", dask.delayed(threading.get_ident)()) == (threading.get_ident(),)
 
 
 def test_compiling_is_announced_once(anywhere, events):
@@ -164,4 +166,4 @@ def test_threads_and_memory_are_the_clusters(client, cluster):
     assert host_threads() == 2
     assert cluster_memory() == sum(w.memory_limit for w in cluster.scheduler.workers.values())
     with dask.config.set(num_workers=5):
-        assert host_threads(local=True) == 5
+        assert process_threads() == 5

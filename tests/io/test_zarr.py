@@ -11,7 +11,7 @@ from zarr.storage import MemoryStore, WrapperStore
 
 from rpdask.graphs.blocks import map_rows
 from rpdask.io import fingerprint, open_array
-from rpdask.io.zarr_chunks import direct_reader
+from rpdask.io.zarr.chunks import direct_reader
 
 ROWS = np.random.default_rng(0).normal(size=(100, 6)).astype(np.float32)
 DIRECT = {

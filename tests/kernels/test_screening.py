@@ -14,7 +14,7 @@ from rpdask.clustering.frame import squared_lengths
 from rpdask.clustering.nearest import Nearest
 from rpdask.clustering.screens import Screen
 from rpdask.clustering.tiles import tiles
-from rpdask.kernels.rounding import RUN, SHIFT, rounded
+from rpdask.kernels.kmeans.rounding import RUN, SHIFT, rounded
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 
 needs_bytes = pytest.mark.skipif(not MULTIPLIES_BYTES, reason="needs AVX2")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from rpdask.clustering.fit import fit
-from rpdask.clustering.labelling import assign
 from rpdask.clustering.model import Model
+from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import open_dataset
 from rpdask.monitor.report import write_report
@@ -93,7 +93,7 @@ def test_an_automatic_k_shows_its_curve_and_says_if_it_is_unclear(show, tmp_path
 
 def test_a_report_replaces_only_a_report_and_only_when_asked(tmp_path):
     result, report, other = (tmp_path / name for name in ("out.zarr", "a.html", "mine.html"))
-    save_model(result, fit(open_dataset(np.eye(4)).rows, Settings(2), local=True))
+    save_model(result, fit(open_dataset(np.eye(4)).rows, Settings(2)))
     other.write_text("mine")
     write_report(result, report)
     write_report(result, report, overwrite=True)

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from rpdask.clustering.fit import fit
-from rpdask.clustering.labelling import assign, bucket_codes
+from rpdask.clustering.passes.labels import assign, bucket_codes
 from rpdask.clustering.settings import Settings
 from rpdask.io import open_array, open_dataset
 from rpdask.results import kind_of
@@ -25,7 +25,7 @@ ROWS = (np.random.default_rng(0).normal(size=(300, 4)) + np.arange(300)[:, None]
 
 @pytest.fixture(scope="module")
 def model():
-    return fit(open_array(ROWS), Settings(n_clusters=3, on_invalid="skip"), local=True)
+    return fit(open_array(ROWS), Settings(n_clusters=3, on_invalid="skip"))
 
 
 @pytest.fixture

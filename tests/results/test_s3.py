@@ -14,7 +14,7 @@ import zarr
 from moto.server import ThreadedMotoServer
 
 from rpdask.clustering.fit import fit
-from rpdask.clustering.labelling import assign
+from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import fingerprint, open_array, open_dataset
 from rpdask.io.location import printable
@@ -88,7 +88,7 @@ def test_results_at_a_url_hold_no_credentials(s3, bucket, options, caplog):
     with claim(f"{bucket}/rows.zarr", storage_options=options) as output:
         write_rows(output, ROWS)
     dataset = open_dataset(f"{bucket}/rows.zarr", storage_options=options)
-    model = fit(open_array(ROWS), Settings(n_clusters=3), local=True)
+    model = fit(open_array(ROWS), Settings(n_clusters=3))
     assignment = assign(dataset.rows, model)
     for name in ("out.zarr", "out.parquet", "out.parquet"):
         with claim(f"{bucket}/{name}", overwrite=True, storage_options=options) as output:

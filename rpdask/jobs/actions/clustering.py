@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from rpdask.clustering.fit import fit_many
-from rpdask.clustering.labelling import assign, bucket_codes
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
+from rpdask.clustering.passes.labels import assign, bucket_codes
 from rpdask.io import Dataset
 from rpdask.io.location import Location
 from rpdask.jobs.actions.job import Facts, Job, described, found, open_input, require_same_columns
-from rpdask.jobs.steps import Cluster, Labelling, Predict
+from rpdask.jobs.steps.clustering import Cluster, Labelling, Predict
 from rpdask.results.clusters import load_model, write_clustering
 from rpdask.results.staging import Output
 

@@ -2,7 +2,7 @@
 
 from rpdask.dictionaries import atoms_of, learn_dictionary
 from rpdask.jobs.actions.job import Facts, Job, described, open_input
-from rpdask.jobs.steps import Encode, Learn
+from rpdask.jobs.steps.coding import Encode, Learn
 from rpdask.results.codes import save_dictionary, write_codes
 
 

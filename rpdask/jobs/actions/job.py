@@ -8,7 +8,7 @@ import numpy as np
 from rpdask.clustering.model import Model
 from rpdask.io import Dataset, open_dataset
 from rpdask.jobs.memory import require_memory
-from rpdask.jobs.steps import Reading
+from rpdask.jobs.steps.base import Reading
 from rpdask.monitor.state import Run
 from rpdask.results.checkpoints import Checkpoint
 from rpdask.results.staging import Output

@@ -1,7 +1,7 @@
 """The step that describes a result."""
 
 from rpdask.jobs.actions.job import Facts, Job
-from rpdask.jobs.steps import Report
+from rpdask.jobs.steps.report import Report
 from rpdask.monitor.report import write_report
 
 

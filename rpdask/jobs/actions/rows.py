@@ -4,7 +4,7 @@ from rpdask.io import Dataset
 from rpdask.jobs.actions.job import Facts, Job, described, open_input
 from rpdask.jobs.made import made_rows, true_centers, true_sizes
 from rpdask.jobs.memory import require_memory
-from rpdask.jobs.steps import Convert, Generate
+from rpdask.jobs.steps.rows import Convert, Generate
 from rpdask.results.rows import write_rows
 
 

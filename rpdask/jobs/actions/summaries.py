@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from rpdask.clustering import summary
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
-from rpdask.clustering.stream import absorb, state_of
+from rpdask.clustering.summaries import sites as summary
+from rpdask.clustering.summaries.streams import absorb, state_of
 from rpdask.jobs.actions.job import Facts, Job, described, found, open_input, require_same_columns
-from rpdask.jobs.steps import Merge, Stream, Summarize
+from rpdask.jobs.steps.clustering import Merge, Stream, Summarize
 from rpdask.results.clusters import load_model, save_model
 from rpdask.results.summaries import load_summary, save_summary
 

@@ -1,0 +1,1 @@
+"""The reads of the rows: a function for each block, a merge and a finish."""

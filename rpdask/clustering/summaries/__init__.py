@@ -1,0 +1,1 @@
+"""Clustering by way of summaries: separate sites, and streams."""

@@ -1,0 +1,119 @@
+"""Where work runs: graphs on a cluster or in this process, and loops on this process's threads.
+
+Neither choice may change a result, so neither is an argument of the numerical code.
+"""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import dask
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+
+from rpdask.graphs.blas import one_blas_thread
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Multiply-adds below which handing work to a thread costs more than it saves.
+_LEAST_WORK = 4e6
+# Several slices for each thread, so that one slow slice does not hold the rest up.
+_SLICES_PER_THREAD = 4
+
+_in_process = ContextVar("in_process", default=False)
+# One by default, since the tasks of a pass already fill the cores.
+_threads = ContextVar("threads", default=1)
+
+
+def in_process(wanted: bool = True) -> AbstractContextManager[None]:
+    """Keep graphs off the cluster: sending data that is here costs more than the work on it."""
+    return _setting(_in_process, wanted)
+
+
+def is_in_process() -> bool:
+    return _in_process.get()
+
+
+def active_client() -> "Client | None":
+    """The client that a computation would run on."""
+    if is_in_process() or "distributed" not in sys.modules:  # Asking Dask would import it.
+        return None
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def process_threads() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def host_threads() -> int:
+    """The threads that the cluster has on its smallest host, or else this process's."""
+    if not (client := active_client()):
+        return process_threads()
+    from distributed.comm import get_address_host
+
+    counts: Counter[str] = Counter()
+    for address, count in client.nthreads().items():
+        counts[get_address_host(address)] += count
+    return min(counts.values(), default=1)
+
+
+def threads(count: int | None = None) -> AbstractContextManager[None]:
+    """Let `each` and `over` use this many threads, by default all of this process's."""
+    return _setting(_threads, count or process_threads())
+
+
+def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """`map`, for items that are worth a thread each, and that may call BLAS."""
+
+    def limited(item: Any) -> Any:
+        with one_blas_thread:
+            return function(item)
+
+    items = list(items)
+    return _spread(function if _threads.get() == 1 or len(items) < 2 else limited, items)
+
+
+def over(count: int, work: float, function: Callable[[slice], Any]) -> None:
+    """Call a kernel on slices that cover range(count). `work` is its multiply-adds in all."""
+    pieces = int(min(_SLICES_PER_THREAD * _threads.get(), count, work // _LEAST_WORK))
+    if _threads.get() == 1 or pieces < 2:
+        function(slice(0, count))
+    else:
+        edges = [count * piece // pieces for piece in range(pieces + 1)]
+        _spread(function, list(map(slice, edges, edges[1:])))
+
+
+def _spread(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    if _threads.get() == 1 or len(items) < 2:
+        return list(map(function, items))
+    pool = _pool(_threads.get(), os.getpid())
+    futures = [pool.submit(function, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    except BaseException:
+        # Nothing may still be writing once an error is raised.
+        wait([future for future in futures if not future.cancel()])
+        raise
+
+
+@cache
+def _pool(count: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(count, "rpdask")
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -1,0 +1,1 @@
+"""Arrays, in memory and in files."""

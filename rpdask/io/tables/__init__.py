@@ -1,0 +1,1 @@
+"""Tables, as Arrow sees them: columns of features, ids and weights."""

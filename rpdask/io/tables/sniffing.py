@@ -1,0 +1,183 @@
+"""What the first lines of a delimited file say: delimiter, title rows, header and columns."""
+
+import csv
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from rpdask.io.options import ReadOptions
+from rpdask.io.tables.columns import is_id
+from rpdask.io.tables.numerals import MISSING, is_number_like
+
+_DELIMITERS = "\t;|, "
+# Enough to tell the delimiter. The columns are judged on the whole sample.
+_LINES_TO_TRY = 50
+# No row of data reads 0, 1, 2, ... for this long.
+_SURELY_COUNTED = 12
+
+
+class _Record(NamedTuple):
+    cells: list[str]
+    # The lines before it, and those up to its end.
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Sheet:
+    delimiter: str
+    names: list[str]
+    # The characters before the first row of data.
+    skip: int
+    # Sample cells of the columns that hold numbers.
+    numbers: dict[str, list[str]]
+
+
+def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
+    """The layout of a file that starts with `lines`, or None if it has no rows of numbers."""
+    delimiter = _delimiter(lines[:_LINES_TO_TRY], options.decimal)
+    records = _records(lines, delimiter)
+    width = _usual_width(records)
+    body = [record for record in records if len(record.cells) == width]
+    # The later rows judge the columns, since titles and headers come first.
+    judges = body[min(len(body) // 2, 5) :]
+    numeric = [i for i in range(width) if _mostly_numbers([row.cells[i] for row in judges])]
+    if not numeric:
+        if body:
+            raise ValueError("no column holds numbers")
+        return None
+    first = next((row for row in body if _is_data(row, numeric)), body[-1])
+    header = None
+    if options.header is not False:
+        header = _worded_header([r for r in records if r.start < first.start], numeric, width)
+    if header is None:
+        # A first row with bad or missing cells is still a row.
+        first = next(row for row in body if any(_is_value(row.cells[i]) for i in numeric))
+        titles = [record for record in records if record.start < first.start]
+        _refuse_doubtful_titles(titles, first, delimiter, options)
+        header = first if _is_header(first, body, numeric, options.header) else None
+    start = header.stop if header else first.start
+    names = _names(header.cells if header else None, width)
+    rows = [record.cells for record in body if record.start >= start]
+    numbers = {names[i]: [cells[i] for cells in rows] for i in numeric}
+    return Sheet(delimiter, names, sum(map(len, lines[:start])), numbers)
+
+
+def _records(lines: list[str], delimiter: str) -> list[_Record]:
+    """The records that are not blank."""
+    lines = [line.strip() for line in lines] if delimiter == " " else lines
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    records, start = [], 0
+    for cells in reader:
+        if any(cells := [cell.strip() for cell in cells]):
+            records.append(_Record(cells, start, reader.line_num))
+        start = reader.line_num
+    return records
+
+
+def _usual_width(records: list[_Record]) -> int:
+    counts = Counter(
+        len(record.cells) for record in records if any(map(is_number_like, record.cells))
+    )
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _delimiter(lines: list[str], decimal: str | None) -> str:
+    """The one that leaves most of the text in cells that are numbers."""
+
+    def score(delimiter: str) -> int:
+        try:
+            records = _records(lines, delimiter)
+        except csv.Error:  # A long line, taken for one cell.
+            return 0
+        width = _usual_width(records)
+        cells = (cell for row in records if len(row.cells) == width for cell in row.cells)
+        one_column_will_do = decimal == "," and delimiter == "\t"
+        return (
+            sum(map(len, filter(is_number_like, cells))) if width > 1 or one_column_will_do else 0
+        )
+
+    # Spaces also stand inside cells, so they are the last resort.
+    best = max(_DELIMITERS[:-1], key=score)
+    return best if score(best) or not score(" ") else " "
+
+
+def _is_value(cell: str) -> bool:
+    return is_number_like(cell) or (cell != "" and cell in MISSING)
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    present = [cell for cell in cells if cell not in MISSING]
+    return bool(present) and 2 * sum(map(is_number_like, present)) >= len(present)
+
+
+def _is_data(row: _Record, numeric: list[int]) -> bool:
+    return 2 * sum(is_number_like(row.cells[i]) for i in numeric) > len(numeric)
+
+
+def _worded_header(before: list[_Record], numeric: list[int], width: int) -> _Record | None:
+    """The line that names every numeric column. Of several in a row, the first."""
+    header, last_stop = None, -1
+    for record in before:
+        # R leaves the row names without a heading, and pandas gives them an empty one.
+        cells = [""] * (len(record.cells) == width - 1 > 1) + record.cells + [""] * width
+        named = [cells[i] for i in numeric if i or width == 1 or not cells[1]]
+        fits = any(record.cells[1:]) or width == 1
+        worded = all(named) and 2 * sum(map(_is_value, named)) < len(named)
+        if fits and worded and not any(cells[width + 1 :]):
+            if record.start != last_stop or width == 1:
+                commented = cells[0] == "#"
+                header = record._replace(cells=cells[commented : width + commented])
+            last_stop = record.stop
+    return header
+
+
+def _is_header(
+    first: _Record, body: list[_Record], numeric: list[int], stated: bool | None
+) -> bool:
+    """Whether a first row of numbers names the columns, as years or pandas' 0, 1, 2 do."""
+    if stated is not None:
+        return stated
+    counted = [str(i) for i in range(len(first.cells))]
+    if first.cells[1:] == counted[:-1] and first.cells[0] == "":
+        return True
+    if any(is_id(cell) for cell in first.cells if cell):
+        return True
+    cells = [first.cells[i] for i in numeric if is_number_like(first.cells[i])]
+    if len(cells) < 2 or not all(map(str.isdecimal, cells)):
+        return False
+    values = list(map(int, cells))
+    rising = all(a < b for a, b in pairwise(values))
+    years = rising and values[0] >= 1800 and values[-1] <= 2200
+    below = [row.cells[i] for row in body if row.start > first.start for i in numeric]
+    whole_below = all(cell.lstrip("-").isdecimal() for cell in below if cell not in MISSING)
+    if first.cells == counted and (not whole_below or len(counted) >= _SURELY_COUNTED):
+        return True
+    if first.cells == counted or years or (rising and len(values) > 2 and not whole_below):
+        raise ValueError(f"line {first.start + 1} may be column names or a row; set header")
+    return False
+
+
+def _refuse_doubtful_titles(
+    titles: list[_Record], first: _Record, delimiter: str, options: ReadOptions
+) -> None:
+    for title in titles:
+        if len(title.cells) > 1 and all(map(is_number_like, title.cells)):
+            found, expected = len(title.cells), len(first.cells)
+            raise ValueError(f"line {title.start + 1} has {found} cells, not {expected}")
+    # A heading above "1,5" may name one column, or be the title of two.
+    two_halves = len(first.cells) == 2 and first.cells[1].isdecimal() and "." not in first.cells[0]
+    if titles and delimiter == "," and two_halves and options.decimal is None:
+        text = ",".join(first.cells)
+        raise ValueError(f"line {first.start + 1}: {text} may be one number or two; set decimal")
+
+
+def _names(header: list[str] | None, width: int) -> list[str]:
+    names: dict[str, None] = {}
+    for i, name in enumerate(header or map(str, range(width))):
+        name = (name.removeprefix("# ") if i == 0 else name) or f"Unnamed: {i}"
+        while name in names:
+            name += ".1"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,64 @@
+"""What all steps share."""
+
+from dataclasses import dataclass, fields
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rpdask.io.options import ReadOptions
+from rpdask.jobs.fields import listed, option, shared_values
+
+if TYPE_CHECKING:
+    from rpdask.io.location import Location
+
+
+def output_option(text: str, *default: Any) -> Any:
+    return option(text, *default, short="o")
+
+
+def require_centres(clustering: str) -> None:
+    if (suffix := PurePath(clustering).suffix.lower()) in (".parquet", ".csv"):
+        raise ValueError(f"a {suffix} result holds no centres; cluster to a .zarr output instead")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    output: str = output_option("the result, a .zarr folder")
+    overwrite: bool = option("replace an earlier result of rpdask", False)
+    storage_options: dict[str, Any] | None = option("fsspec options for URLs", None)
+
+    suffixes: ClassVar[tuple[str, ...]] = (".zarr",)
+    uses_cluster: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if PurePath(self.output).suffix.lower() not in self.suffixes:
+            raise ValueError(f"output must end in {' or '.join(self.suffixes)}")
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def locate(self, path: str) -> "Location":
+        from rpdask.io.location import Location  # fsspec is too slow an import for --help.
+
+        return Location.of(path, self.storage_options)
+
+    def sources(self) -> list["Location"]:
+        named = (getattr(self, f.name) for f in fields(self) if f.metadata.get("is_input"))
+        return [self.locate(path) for value in named for path in listed(value) if path is not None]
+
+    def targets(self) -> list["Location"]:
+        return [self.locate(self.output)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(ReadOptions, Step):
+    input: str = option("a file, folder, quoted glob or URL", positional="IN", is_input=True)
+
+    @property
+    def reads(self) -> int:
+        """How often the input is read from end to end, at most."""
+        return 1
+
+    @property
+    def read_options(self) -> dict[str, Any]:
+        return shared_values(self, ReadOptions)

@@ -1,0 +1,55 @@
+"""The steps of sparse coding."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from rpdask.coding.settings import LearningSettings, Penalty
+from rpdask.jobs.fields import option, require_at_least, shared_values
+from rpdask.jobs.steps.base import Reading
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coding(Reading):
+    alpha: float = option("the weight of the L1 penalty")
+    l2: float = option("the weight of the L2 penalty", Penalty.l2)
+    positive: bool = option("allow no negative coefficient", False)
+
+    weights: ClassVar[None] = None  # type: ignore[misc]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learn(Coding):
+    """Learn a dictionary for sparse coding."""
+
+    atoms: int = option("the number of atoms")
+    init: str | None = option(
+        "start from these atoms, not from RPHash centres", None, is_input=True
+    )
+    max_iter: int = option("updates, each from one batch of rows", LearningSettings.max_iter)
+    seed: int = option("the seed of every random choice", LearningSettings.seed)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, self, "atoms")
+        self.settings()
+
+    def settings(self) -> LearningSettings:
+        return LearningSettings(n_components=self.atoms, **shared_values(self, LearningSettings))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encode(Coding):
+    """Write the lasso code of every row, as a CSR matrix."""
+
+    dictionary: str = option("a learnt dictionary, a clustering or any array", is_input=True)
+    tol: float = option("the largest relative duality gap", Penalty.tol)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.penalty()
+
+    def penalty(self) -> Penalty:
+        return Penalty(**shared_values(self, Penalty))

@@ -1,0 +1,27 @@
+"""The step that describes a result."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rpdask.jobs.fields import option
+from rpdask.jobs.steps.base import Step, output_option, require_centres
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Step):
+    """Describe a clustering in one HTML file."""
+
+    result: str = option("a stored clustering", positional="RESULT", is_input=True)
+    output: str = output_option("the .html file; else beside the result", "")
+
+    suffixes = (".html",)
+    uses_cluster = False
+
+    def __post_init__(self) -> None:
+        require_centres(self.result)
+        beside = self.result.rstrip("/").removesuffix(".zarr") + ".html"
+        object.__setattr__(self, "output", self.output or beside)
+        super().__post_init__()

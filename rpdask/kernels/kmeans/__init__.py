@@ -1,0 +1,1 @@
+"""The loops of k-means."""

@@ -1,0 +1,189 @@
+"""The three moves that lower the error of a partition: move a row, split, merge."""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.kernels.jit import helper, kernel
+from rpdask.kernels.kmeans.rows import squared_distance
+
+# Below this ratio of squared gap to squared radii, two groups are halves of one blob.
+OVERLAP = 0.1
+_LEAST_WORTH = 0.1
+# Earlier moves of a round shift the means, so rows within this factor of moving get a look too.
+_MARGIN = 1.03
+
+
+def worth(gap: Any, radii: Any) -> Any:
+    """The share of its error that counts when two groups are split or merged.
+
+    Halving a heavy, featureless blob can save more error than keeping a small cluster does.
+    """
+    return np.maximum(_LEAST_WORTH, gap / (np.maximum(gap, OVERLAP * radii) + 1e-300))
+
+
+_worth = helper(worth)
+
+
+@kernel
+def move_rows(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    rivals: np.ndarray,
+    distances: np.ndarray,
+    labels: np.ndarray,
+    means: np.ndarray,
+    masses: np.ndarray,
+) -> float:
+    """Hartigan's rule: move a row if the error falls once both means follow. Returns the fall.
+
+    `rivals` and `distances` are each row's two nearest centres before any move. They only pick
+    the rows worth a look: those close to moving.
+    """
+    saved = 0.0
+    for i in range(len(rows)):
+        own, weight = np.uintp(labels[i]), weights[i]
+        leads = rivals[i, 0] == labels[i]
+        rival = np.uintp(rivals[i, 1] if leads else rivals[i, 0])
+        rest, joined = masses[own] - weight, masses[rival] + weight
+        if rival == own or rest <= 1e-9 * weight:
+            continue
+        leave, join = masses[own] * joined, masses[rival] * rest
+        if leads and distances[i, 1] * join > distances[i, 0] * leave * _MARGIN:
+            continue
+        fall = squared_distance(rows, i, means, own) * leave
+        fall -= squared_distance(rows, i, means, rival) * join
+        if fall > 0:
+            saved += fall * weight / (rest * joined)
+            away, toward = weight / rest, weight / joined
+            for column in range(rows.shape[1]):
+                means[own, column] -= (rows[i, column] - means[own, column]) * away
+            for column in range(rows.shape[1]):
+                means[rival, column] += (rows[i, column] - means[rival, column]) * toward
+            labels[i], masses[own], masses[rival] = rival, rest, joined
+    return saved
+
+
+@kernel
+def try_splits(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    means: np.ndarray,
+    masses: np.ndarray,
+    errors: np.ndarray,
+    keys: np.ndarray,
+    leaves: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    """Split each group by a short 2-means, starting halfway to its row of the greatest key.
+
+    Marks the rows that would leave, and writes what each split is worth.
+    """
+    width = rows.shape[1]
+    centre, axis = np.empty(width, np.float32), np.empty(width, np.float32)
+    moved = np.empty(width, np.float32)
+    for group in range(len(bounds) - 1):
+        members = order[bounds[group] : bounds[group + 1]]
+        gains[group] = 0
+        if len(members) < 2:
+            continue
+        seed = members[0]
+        for i in members:
+            seed = i if keys[i] > keys[seed] else seed
+        length = 0.0
+        for column in range(width):
+            centre[column] = means[group, column]
+            axis[column] = rows[seed, column] - centre[column]
+            length += axis[column] ** 2
+        cut = length / 4
+        for _ in range(3):
+            for column in range(width):
+                moved[column] = 0
+            share, stays = 0.0, False
+            for i in members:
+                row, along = np.uintp(i), np.float32(0)
+                for column in range(width):
+                    along += (rows[row, column] - centre[column]) * axis[column]
+                leaves[row] = along > cut
+                stays |= not leaves[row]
+                if leaves[row]:
+                    part = np.float32(weights[row] / masses[group])
+                    share += float(part)
+                    for column in range(width):
+                        moved[column] += part * (rows[row, column] - centre[column])
+            if not (stays and 0 < share < 1):
+                gains[group] = 0
+                break
+            length = 0.0
+            for column in range(width):
+                axis[column] = moved[column] / (share * (1 - share))
+                length += axis[column] ** 2
+            cut = length * (0.5 - share)
+            gain = share * (1 - share) * length
+            gains[group] = (
+                masses[group] * gain * _worth(length, 2 * (errors[group] / masses[group] - gain))
+            )
+
+
+@kernel
+def merge_cheapest(
+    means: np.ndarray,
+    masses: np.ndarray,
+    errors: np.ndarray,
+    neighbours: np.ndarray,
+    roots: np.ndarray,
+    pairs: np.ndarray,
+    costs: np.ndarray,
+) -> int:
+    """Ward's merges along a neighbour graph, cheapest first, in place. Returns how many.
+
+    Each fills a row of `pairs` (kept, absorbed) and of `costs` (error added, its worth).
+    `roots` starts as 0, 1, ... and ends naming the group that holds each one.
+    """
+    count = len(means)
+    following, last = np.empty(count, np.intp), np.empty(count, np.intp)
+    partner, seen = np.empty(count, np.intp), np.empty(count, np.intp)
+    price, added = np.empty(count), np.empty(count)
+    for a in range(count):
+        following[a], last[a], seen[a] = -1, a, -1
+    done = visit = 0
+    priced = -1
+    while done < len(pairs):
+        # A price goes stale when its partner merges, so the cheapest is looked at again.
+        a = visit
+        if visit >= count:
+            a = 0
+            for other in range(count):
+                a = other if price[other] < price[a] else a
+            if price[a] == np.inf:
+                break
+        if a == priced and visit >= count:
+            b = partner[a]
+            pairs[done, 0], pairs[done, 1] = a, b
+            costs[done, 0], costs[done, 1] = added[a], price[a]
+            done += 1
+            share = masses[b] / (masses[a] + masses[b])
+            for column in range(means.shape[1]):
+                means[a, column] += (means[b, column] - means[a, column]) * share
+            masses[a] += masses[b]
+            errors[a] += errors[b] + added[a]
+            price[b], following[last[a]], last[a] = np.inf, b, last[b]
+            while b >= 0:
+                roots[b], b = a, following[b]
+        price[a], seen[a], member = np.inf, visit, a
+        while member >= 0:
+            for neighbour in neighbours[member]:
+                b = roots[neighbour]
+                if seen[b] != visit:
+                    seen[b] = visit
+                    gap = squared_distance(means, a, means, b)
+                    cost = gap * masses[a] * (masses[b] / (masses[a] + masses[b]))
+                    felt = cost * _worth(gap, errors[a] / masses[a] + errors[b] / masses[b])
+                    if felt < price[a]:
+                        price[a], added[a], partner[a] = felt, cost, b
+            member = following[member]
+        priced = a
+        visit += 1
+    return done
