@@ -1,0 +1,1 @@
+"""Random projections, lattice buckets and their counts."""

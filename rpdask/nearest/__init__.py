@@ -1,0 +1,1 @@
+"""The one way to find nearest centres, for dense and sparse rows."""
