@@ -1,5 +1,6 @@
-"""Optional libraries, and the command that installs a missing one."""
+"""Optional libraries, and the readers that wait for their first use to import them."""
 
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +20,25 @@ def require(*modules: str) -> Any:
         try:
             found = import_module(module)
         except ImportError as error:
-            command = f"pip install 'rpdask[{_EXTRAS[module]}]'"
-            raise ImportError(f"this format needs {module}: {command}") from error
+            package = f"'rpdask[{_EXTRAS[module]}]'" if module in _EXTRAS else module
+            raise ImportError(f"this format needs {module}: pip install {package}") from error
     return found
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a format is read: by `read(files, options)` in a module below `rpdask.io`."""
+
+    module: str
+    libraries: tuple[str, ...] = ()
+    # Besides the name of the format.
+    suffixes: tuple[str, ...] = ()
+    # Suffixes that may follow one of those, as in data.csv.gz.
+    wrappers: tuple[str, ...] = ()
+    # Whether the option `array` can choose among several.
+    named_arrays: bool = False
+
+    def load(self) -> Any:
+        for library in self.libraries:
+            require(library)
+        return import_module(f"rpdask.io.{self.module}")

@@ -1,12 +1,16 @@
 """What a user can say about how to read a source. Python, the command line and YAML share it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-Format = Literal[
-    "zarr", "parquet", "csv", "npy", "npz", "hdf5", "netcdf", "mat",
-    "fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin",
-]  # fmt: skip
+from rpdask.io import arrays, tables
+
+FORMATS = arrays.FORMATS | tables.FORMATS
+
+if TYPE_CHECKING:
+    Format = str
+else:
+    Format = Literal[*FORMATS]
 
 
 @dataclass(frozen=True)
@@ -46,3 +50,9 @@ class ReadOptions:
     storage_options: dict[str, Any] | None = field(
         default=None, repr=False, metadata={"help": "fsspec options for a URL"}
     )
+
+    def refuse_array(self, source_name: str) -> None:
+        if self.array is not None:
+            raise ValueError(
+                f"{source_name} holds no named arrays, so array cannot be set; a table has columns"
+            )

@@ -1,1 +1,42 @@
-"""Arrays, in memory and in files."""
+"""Arrays, in memory and in files. The command line imports this, so heavy imports wait."""
+
+from typing import TYPE_CHECKING, Any
+
+from rpdask.io.extras import Reader
+
+if TYPE_CHECKING:
+    from rpdask.io.dataset import Dataset
+    from rpdask.io.options import ReadOptions
+
+FORMATS = {
+    "zarr": Reader("zarr.stores", wrappers=("zip",), named_arrays=True),
+    "npy": Reader("arrays.npy"),
+    "npz": Reader("arrays.npz", named_arrays=True),
+    "hdf5": Reader("arrays.hdf5", ("h5py",), ("h5", "hdf", "h5ad"), named_arrays=True),
+    "netcdf": Reader("arrays.labelled", ("h5netcdf", "xarray"), ("nc",), named_arrays=True),
+    "mat": Reader("arrays.tinyblas"),
+    **dict.fromkeys(("fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin"), Reader("arrays.vecs")),
+}
+
+
+def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dataset":
+    """Anything that is neither a path nor a table. `packages` define its class and its bases."""
+    import dask.array as da
+
+    from rpdask.io.arrays import in_memory
+    from rpdask.io.dataset import Dataset
+
+    if "zarr" in packages:
+        return Reader("zarr.stores").load().from_node(source, options)
+    if "h5py" in packages:
+        return Reader("arrays.hdf5").load().from_node(source, options)
+    if "xarray" in packages:
+        return Reader("arrays.labelled").load().from_xarray(source, options)
+    if "anndata" in packages:
+        return Reader("arrays.annotated").load().from_anndata(source, options)
+    options.refuse_array("X")
+    if isinstance(source, da.Array):
+        return Dataset(in_memory.from_dask(source))
+    if in_memory.is_sparse(source):
+        return Dataset(in_memory.from_sparse(source), in_memory=True)
+    return Dataset(in_memory.from_numpy(source), in_memory=True)
