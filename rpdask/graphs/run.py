@@ -1,9 +1,10 @@
 """The only place where graphs are computed."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.local
@@ -47,17 +48,32 @@ def fetch(kept: Any) -> Any:
     return block.value if isinstance(block, DataNode) else block.result()
 
 
-def cluster_memory() -> int:
-    """The bytes that the workers may use in all, or this machine's."""
+class Worker(NamedTuple):
+    memory: int
+    threads: int
+    # Without a limit, `memory` is a guess, and no ground for refusing a job.
+    is_limited: bool = True
+
+
+def workers() -> list[Worker]:
+    """Those of the active client, or else this process."""
     from distributed.system import MEMORY_LIMIT
 
     if not (client := active_client()):
-        return MEMORY_LIMIT
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        return [Worker(MEMORY_LIMIT, process_threads())]
+    found = client.scheduler_info(n_workers=-1)["workers"].values()
     # Workers without a limit share their host's memory, taken to be like this machine's.
-    unlimited_hosts = {worker["host"] for worker in workers if not worker["memory_limit"]}
-    limits = sum(worker["memory_limit"] or 0 for worker in workers)
-    return limits + MEMORY_LIMIT * len(unlimited_hosts)
+    sharing = Counter(each["host"] for each in found)
+    return [
+        Worker(w["memory_limit"], w["nthreads"])
+        if w["memory_limit"]
+        else Worker(MEMORY_LIMIT // sharing[w["host"]], w["nthreads"], is_limited=False)
+        for w in found
+    ]
+
+
+def cluster_memory() -> int:
+    return sum(worker.memory for worker in workers())
 
 
 def _run(phase: str, lazy: Sequence[Any], rows: int, keep: bool) -> Sequence[Any]:
