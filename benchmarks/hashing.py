@@ -49,7 +49,9 @@ def compare(name: str, seeds: int, step: int) -> None:
     def cell(seeding: Any, **options: Any) -> str:
         results = []
         replaced = (
-            patch("rpdask.clustering.refine._bucket_means", seeding) if seeding else nullcontext()
+            patch("rpdask.clustering.passes.search._bucket_means", seeding)
+            if seeding
+            else nullcontext()
         )
         with replaced:
             for seed in range(seeds):

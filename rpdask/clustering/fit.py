@@ -8,18 +8,17 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.frame import as_floats, float_type
 from rpdask.clustering.model import Model
-from rpdask.clustering.passes.count import merge_surveys, survey_block
+from rpdask.clustering.passes.count import count_block, merge_counted
 from rpdask.clustering.passes.pilot import Plan, plan_graph
-from rpdask.clustering.passes.sums import Aims, Clusters, finish_sums, merge_sums, sum_block
-from rpdask.clustering.refine import Found, refine
+from rpdask.clustering.passes.search import SketchCentres, search_sample
+from rpdask.clustering.passes.sums import Assigner, Clusters, finish_sums, merge_sums, sum_block
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
-from rpdask.graphs.blocks import map_rows, shared, tree_reduce
+from rpdask.graphs.blocks import lone_task, map_rows, shared, tree_reduce
 from rpdask.graphs.events import emit
-from rpdask.graphs.executor import host_threads
 from rpdask.graphs.run import compute
+from rpdask.nearest.scaling import as_floats, float_type
 
 Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
 
@@ -47,8 +46,8 @@ def fit_many(
             raise ValueError(
                 f"n_clusters={each.n_clusters} is more than the rows: n_samples={rows.shape[0]}"
             )
-    plan, founds, clusters = run_passes(rows, asked, weights, init, checkpoint)
-    results = zip(asked, founds, clusters, strict=True)
+    plan, searches, clusters = run_passes(rows, asked, weights, init, checkpoint)
+    results = zip(asked, searches, clusters, strict=True)
     return [_model(plan, *result, init, float_type(rows.dtype)) for result in results]
 
 
@@ -58,10 +57,9 @@ def run_passes(
     weights: da.Array | None,
     init: np.ndarray | None,
     checkpoint: Checkpoint | None = None,
-) -> tuple[Plan, list[Found], list[Clusters]]:
+) -> tuple[Plan, list[SketchCentres], list[Clusters]]:
     sizes = Sizes.of(rows.shape, asked)
-    cores = host_threads()
-    pilot = plan_graph(rows, weights, asked[0], sizes, cores)
+    pilot = plan_graph(rows, weights, asked[0], sizes)
     plan = compute("pilot", pilot)[0].item()
 
     def run(phase: str, kind: type, graph: da.Array) -> list[Any]:
@@ -74,11 +72,11 @@ def run_passes(
             checkpoint.update(zip(names, map(vars, results), strict=True))
         return results
 
-    founds = run("sketch", Found, sketch_graph(rows, weights, plan, asked, init, sizes, cores))
+    searches = run("sketch", SketchCentres, sketch_graph(rows, weights, plan, asked, init, sizes))
     return (
         plan,
-        founds,
-        run("sums", Clusters, sums_graph(rows, weights, plan, asked, founds, cores)),
+        searches,
+        run("sums", Clusters, sums_graph(rows, weights, plan, asked, searches)),
     )
 
 
@@ -89,12 +87,12 @@ def sketch_graph(
     asked: tuple[Settings, ...],
     init: np.ndarray | None,
     sizes: Sizes,
-    cores: int,
 ) -> da.Array:
     args = shared(plan, "rpdask-plan"), sizes.sample, asked[0].seed
-    surveys = map_rows("rpdask-sketch", survey_block, rows, weights, *args)
-    combine = partial(merge_surveys, size=sizes.sample)
-    return tree_reduce("rpdask-refine", surveys, combine, refine, plan, asked, init, cores)
+    counted = map_rows("rpdask-sketch", count_block, rows, weights, *args)
+    combine = partial(merge_counted, size=sizes.sample)
+    merged = tree_reduce("rpdask-counts", counted, combine)
+    return lone_task("rpdask-search", search_sample, merged, plan, asked, init)
 
 
 def sums_graph(
@@ -102,16 +100,16 @@ def sums_graph(
     weights: da.Array | None,
     plan: Plan,
     asked: tuple[Settings, ...],
-    founds: list[Found],
-    cores: int,
+    searches: list[SketchCentres],
 ) -> da.Array:
-    aims = shared(Aims(plan, founds), "rpdask-aims")
-    sums = map_rows("rpdask-sums", sum_block, rows, weights, aims)
+    assigner = shared(Assigner(plan, searches), "rpdask-aims")
+    sums = map_rows("rpdask-sums", sum_block, rows, weights, assigner)
     targets = tuple(
         len(found.centres) if settings.n_clusters == "auto" else settings.n_clusters
-        for settings, found in zip(asked, founds, strict=True)
+        for settings, found in zip(asked, searches, strict=True)
     )
-    return tree_reduce("rpdask-centres", sums, merge_sums, finish_sums, aims, targets, cores)
+    merged = tree_reduce("rpdask-sums", sums, merge_sums)
+    return lone_task("rpdask-centres", finish_sums, merged, assigner, targets)
 
 
 def checked_init(init: Any, width: int, settings: Settings, ks: Sequence[Any]) -> np.ndarray:
@@ -133,7 +131,7 @@ def checked_init(init: Any, width: int, settings: Settings, ks: Sequence[Any]) -
 def _model(
     plan: Plan,
     settings: Settings,
-    found: Found,
+    found: SketchCentres,
     clusters: Clusters,
     init: np.ndarray | None,
     dtype: np.dtype,
@@ -151,8 +149,8 @@ def _model(
         error_curve=found.error_curve,
         buckets=found.buckets.astype(np.uint64),
         bucket_counts=found.bucket_counts,
-        hash_origin=plan.frame.origin,
-        hash_scale=plan.frame.scale,
+        hash_origin=plan.scaler.origin,
+        hash_scale=plan.scaler.scale,
         hash_matrices=plan.hasher.matrices,
         hash_offsets=plan.hasher.offsets,
         hash_slots=plan.hasher.slots,

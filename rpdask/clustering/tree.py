@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rpdask.clustering.frame import Frame
-from rpdask.clustering.groups import Groups, ward
 from rpdask.clustering.model import Model
-from rpdask.clustering.threads import ONE_THREAD
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.ward import ward
+from rpdask.nearest.scaling import Scaler
 
 # Up to this many clusters every pair is compared; past it, neighbours only.
 _EXACT = 1024
@@ -34,10 +34,10 @@ def inertia_curve(model: Model) -> np.ndarray:
 
 
 def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    frame, k = Frame.around(model.centers), len(model.centers)
+    scaler, k = Scaler.around(model.centers), len(model.centers)
     masses = np.maximum(model.masses, 1e-12 * model.masses.max())
     # Without errors no two groups count as overlapping, so this is plain Ward.
-    groups = Groups.of_rows(frame.standard(model.centers), masses)
+    groups = Groups.of_rows(scaler.standard(model.centers), masses)
     everyone = np.tile(np.arange(k, dtype=np.int32), (k, 1)) if k <= _EXACT else None
-    merges = ward(groups, 1, ONE_THREAD, everyone)
-    return merges.pairs, merges.added_errors / frame.scale**2
+    merges = ward(groups, 1, everyone)
+    return merges.pairs, merges.added_errors / scaler.scale**2

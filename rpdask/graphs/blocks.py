@@ -13,6 +13,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 from dask.task_spec import DataNode, Task, TaskRef
 
+from rpdask.graphs.executor import host_threads, threads
+
 # Fixed, because float sums change with the shape of the tree.
 FAN_IN = 8
 
@@ -89,12 +91,35 @@ def tree_reduce(
         for key, group in zip(keys, groups, strict=True):
             tasks[key] = Task(key, _combine, combine, *map(TaskRef, group))
     top = f"{name}-{token}"
-    constants = [arg for arg in finish_args if isinstance(arg, Delayed)]
-    args = (TaskRef(arg.key) if isinstance(arg, Delayed) else arg for arg in finish_args)
-    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(keys[0]), *args)
-    inputs: list[Any] = [partials, *constants]
-    graph = HighLevelGraph.from_collections(top, tasks, dependencies=inputs)
-    return da.Array(graph, top, (), meta=np.empty((), object))
+    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(keys[0]), *map(_reference, finish_args))
+    return _boxed_result(top, tasks, partials, *finish_args)
+
+
+def lone_task(name: str, function: Callable[..., Any], *args: Any) -> da.Array:
+    """`function(*args)` on a worker, with all the threads of its host, as a 0-d object array.
+
+    Such arrays among `args`, and `shared` constants, arrive as what they hold.
+    """
+    key = (f"{name}-{uuid4().hex}",)
+    task = Task(key, _with_threads, host_threads(), function, *map(_reference, args))
+    return _boxed_result(key[0], {key: task}, *args)
+
+
+def _reference(arg: Any) -> Any:
+    if isinstance(arg, da.Array):
+        return Task(None, np.ndarray.item, TaskRef((arg.name,)))
+    return TaskRef(arg.key) if isinstance(arg, Delayed) else arg
+
+
+def _boxed_result(name: str, tasks: dict[Any, Task], *args: Any) -> da.Array:
+    inputs: list[Any] = [arg for arg in args if isinstance(arg, da.Array | Delayed)]
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
+    return da.Array(graph, name, (), meta=np.empty((), object))
+
+
+def _with_threads(count: int, function: Callable[..., Any], *args: Any) -> np.ndarray:
+    with threads(count):
+        return _finish(function, *args)
 
 
 def _combine(combine: Callable[[list[Any]], Any], *partials: Any) -> Any:

@@ -83,8 +83,8 @@ def test_building_a_graph_computes_nothing():
     with dask.config.set(scheduler=refuse):
         graphs = [
             plan_graph(lazy, None, settings, sizes),
-            sketch_graph(lazy, None, plan, (settings,), None, sizes, 1),
-            sums_graph(lazy, None, plan, (), [], 1),
+            sketch_graph(lazy, None, plan, (settings,), None, sizes),
+            sums_graph(lazy, None, plan, (), []),
             labelling.assign(lazy, model.model_).totals,
             model.predict(lazy),
             model.transform(lazy),

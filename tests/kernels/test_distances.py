@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from rpdask.clustering.groups import Groups
-from rpdask.clustering.nearest import nearest_neighbours, two_nearest
-from rpdask.clustering.offers import Offers
-from rpdask.clustering.partition import Partition
-from rpdask.clustering.threads import Threads
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.splits import Splits
 from rpdask.kernels.distances import pairwise
+from rpdask.nearest.neighbours import nearest_neighbours
+from rpdask.nearest.ranking import two_nearest
 
 
 def problem(seed):
@@ -46,7 +46,7 @@ def test_the_same_on_a_generic_processor(tmp_path):
 @pytest.mark.parametrize(("count", "recall"), [(300, 1), (5000, 0.99)])
 def test_neighbours(count, recall):
     means = np.random.default_rng(0).standard_normal((count, 4))
-    found = nearest_neighbours(means, 8, Threads(2))[:300]
+    found = nearest_neighbours(means, 8)[:300]
     true = np.argsort(cdist(means[:300], means))[:, :8]
     assert np.array_equal(found[:, 0], np.arange(300))
     assert np.mean([np.isin(a, b).mean() for a, b in zip(found, true, strict=True)]) >= recall
@@ -56,7 +56,7 @@ def test_neighbours(count, recall):
 def test_neighbours_of_wide_means_even_far_from_zero(offset):
     means = (np.random.default_rng(0).standard_normal((300, 20)) + offset).astype(np.float32)
     squares = cdist(means, means, "sqeuclidean")
-    found = np.take_along_axis(squares, nearest_neighbours(means, 8, Threads(2)), axis=1)
+    found = np.take_along_axis(squares, nearest_neighbours(means, 8), axis=1)
     np.testing.assert_allclose(np.sort(found), np.sort(squares)[:, :8], rtol=1e-3)
 
 
@@ -65,15 +65,15 @@ def test_moves_keep_their_books(seed):
     """After every kind of move, the running error and means equal those worked out afresh."""
     rng = np.random.default_rng(seed)
     points = Groups.of_rows(rng.standard_normal((2000, 3), np.float32), rng.lognormal(size=2000))
-    partition = Partition.around(points.means[:60], points, Threads())
+    partition = Partition.around(points.means[:60], points)
     start = partition.error
     assert partition.improve() > 0
-    offers = Offers(partition, rng)
-    best = offers.gains[:60].argmax(keepdims=True)
-    grown = offers.taken(best)
-    assert partition.error - grown.error == pytest.approx(offers.gains[best[0]], rel=1e-3)
+    splits = Splits(partition, rng)
+    best = splits.gains[:60].argmax(keepdims=True)
+    grown = splits.taken(best)
+    assert partition.error - grown.error == pytest.approx(splits.gains[best[0]], rel=1e-3)
     for moved in (partition, grown.shrunk(40)):
-        fresh = Partition(points, moved.labels, Threads())
+        fresh = Partition(points, moved.labels)
         assert moved.error == pytest.approx(fresh.error, rel=1e-9)
         np.testing.assert_allclose(moved.means, fresh.means, atol=1e-9)
     assert partition.error < start

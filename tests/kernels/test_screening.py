@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from rpdask.clustering.centres import Centres
-from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.nearest import Nearest
-from rpdask.clustering.screens import Screen
-from rpdask.clustering.tiles import tiles
 from rpdask.kernels.kmeans.rounding import RUN, SHIFT, rounded
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
+from rpdask.nearest.centres import Centres
+from rpdask.nearest.ranking import Nearest
+from rpdask.nearest.scaling import squared_lengths
+from rpdask.nearest.screens import Screen
 
 needs_bytes = pytest.mark.skipif(not MULTIPLIES_BYTES, reason="needs AVX2")
 
@@ -82,8 +81,8 @@ def test_labels_are_those_of_float64(kind):
         rows, given = draw(kind, seed, 700)
         rows[:50] = (given[:50] + given[1:51]) / 2
         centres, squares = Centres(given, False), cdist(rows, given, "sqeuclidean")
-        ((_, tile),) = tiles(rows, centres.frame)
-        labels, found = tile.nearest(centres)
+        ((_, tile),) = centres.tiles(rows)
+        labels, found = centres.nearest(tile)
         np.testing.assert_allclose(found, squares.min(axis=1), rtol=1e-12)
         if kind == "ties":
             assert np.array_equal(labels, squares.argmin(axis=1))
@@ -109,19 +108,17 @@ def test_float32_rows_against_float64_centres_far_from_zero():
     rng = np.random.default_rng(0)
     given, rows = 1e6 + rng.random((20, 3)), (1e6 + rng.random((2000, 3))).astype(np.float32)
     centres = Centres(given, False)
-    ((_, tile),) = tiles(rows, centres.frame)
-    assert np.array_equal(tile.nearest(centres)[0], cdist(rows, given).argmin(axis=1))
+    ((_, tile),) = centres.tiles(rows)
+    assert np.array_equal(centres.nearest(tile)[0], cdist(rows, given).argmin(axis=1))
 
 
-def test_centres_travel_bare_and_open_under_their_name_of_version_0_1_0():
+def test_centres_travel_bare():
     rows, given = draw("few directions", 0, 700)
     centres = Centres(given, False)
-    ((_, tile),) = tiles(rows, centres.frame)
-    labels = tile.nearest(centres)[0]
+    ((_, tile),) = centres.tiles(rows)
+    labels = centres.nearest(tile)[0]
     assert len(pickle.dumps(centres)) < 1.1 * given.nbytes
-    old = pickle.dumps(centres, 2).replace(b"clustering.centres\n", b"clustering.frame\n")
-    assert b"frame\nCentres" in old
-    assert np.array_equal(tile.nearest(pickle.loads(old))[0], labels)
+    assert np.array_equal(pickle.loads(pickle.dumps(centres)).nearest(tile)[0], labels)
 
 
 @pytest.mark.skipif(not HAS_VNNI, reason="the tests above already ran without VNNI")

@@ -6,22 +6,16 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.centres import Centres
-from rpdask.clustering.frame import Frame, float_type
-from rpdask.clustering.hashing import Hasher
 from rpdask.clustering.model import Model, Totals
-from rpdask.clustering.noise import score_radii
-from rpdask.clustering.threads import Threads
-from rpdask.clustering.tiles import Tile, tiles
-from rpdask.clustering.validity import invalid_row, require_width, tile_weights
+from rpdask.clustering.passes.validity import invalid_row, require_width, tile_weights
+from rpdask.clustering.search.noise import score_radii
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
-from rpdask.graphs.executor import process_threads
-from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import label_few
-
-# Up to here, plain loops finish before the GEMM is set up.
-_FEW_ROWS, _LITTLE_WORK = 4, 2e5
+from rpdask.graphs.executor import over, threads
+from rpdask.hashing.buckets import Hasher
+from rpdask.nearest.centres import Centres
+from rpdask.nearest.scaling import Scaler, float_type
+from rpdask.nearest.tiles import Tile, tiles
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,9 @@ class Labeller:
 
     def __init__(self, model: Model) -> None:
         self.settings = model.settings
-        self.centres = Centres(model.centers, model.settings.metric == "cosine")
+        self.centres = Centres(
+            np.array(model.centers, order="C"), model.settings.metric == "cosine"
+        )
         self.radii = score_radii(model.radii, model.masses)
         self.outlier_limit = model.outlier_limit
 
@@ -52,8 +48,8 @@ class Labeller:
         labels, (distances, scores) = np.empty(count, np.int32), np.empty((2, count), np.float32)
         # Counted by label + 1, so that the first bin takes the rows that are in no cluster.
         sizes, errors, invalid = np.zeros(k + 1, np.int64), np.zeros(k + 1), 0
-        for part, tile in tiles(block, self.centres.frame):
-            nearest, squares = tile.nearest(self.centres)
+        for part, tile in self.centres.tiles(block):
+            nearest, squares = self.centres.nearest(tile)
             roots = np.sqrt(squares)
             if len(bad := self._invalid(start + part.start, tile)):
                 roots[bad], squares[bad], invalid = np.nan, 0, invalid + len(bad)
@@ -76,33 +72,30 @@ class Labeller:
 
     def label_here(self, rows: np.ndarray) -> np.ndarray:
         """The labels alone, with no graph, whose cost would dwarf that of a few rows."""
+        if not self.settings.outliers and (few := self.centres.nearest_at_once(rows)) is not None:
+            return few
         labels = np.empty(len(rows), np.int32)
-        is_little = len(rows) <= _FEW_ROWS or rows.size * len(self.radii) <= _LITTLE_WORK
-        if is_little and not self.settings.outliers:
-            floats = rows if rows.dtype == np.float32 else rows.astype(np.float64)
-            if label_few(frozen(floats), self.centres.given, labels):
-                return labels
 
         def fill(part: slice) -> None:
             labels[part] = self.label(part.start, rows[part])[0]
 
-        with Threads(process_threads()) as threads:
-            threads.over(len(rows), rows.size * len(self.radii), fill)
+        with threads():
+            over(len(rows), rows.size * len(self.radii), fill)
         return labels
 
     def transform(self, start: int, block: Any) -> tuple[np.ndarray]:
         """A block's distances to every centre."""
         out = np.empty((block.shape[0], len(self.radii)), float_type(block.dtype))
-        for part, tile in tiles(block, self.centres.frame):
+        for part, tile in self.centres.tiles(block):
             bad = self._invalid(start + part.start, tile)
-            out[part] = np.sqrt(tile.distances(self.centres))
+            out[part] = np.sqrt(self.centres.distances(tile))
             out[part][bad] = np.nan
         return (out,)
 
     def _invalid(self, first: int, tile: Tile) -> np.ndarray:
         bad = np.flatnonzero(np.isnan(tile.norms))
         if len(bad) and self.settings.on_invalid == "raise":
-            raise invalid_row(first + bad[0], self.centres.frame.cosine)
+            raise invalid_row(first + bad[0], self.centres.cosine)
         return bad
 
 
@@ -134,11 +127,11 @@ def bucket_codes(rows: da.Array, model: Model) -> da.Array:
     require_width(int(rows.shape[1]), model.centers.shape[1])
     if not model.hash_slots:
         raise ValueError("a model made from summaries or a stream has no buckets")
-    frame = Frame(model.hash_origin, model.hash_scale, model.settings.metric == "cosine")
+    scaler = Scaler(model.hash_origin, model.hash_scale, model.settings.metric == "cosine")
     hasher = Hasher(
         model.settings.lattice, model.hash_matrices, model.hash_offsets, model.hash_slots
     )
-    results = map_rows("rpdask-hash", _codes, rows, shared((frame, hasher), "rpdask-hasher"))
+    results = map_rows("rpdask-hash", _codes, rows, shared((scaler, hasher), "rpdask-hasher"))
     return pick("rpdask-codes", results, 0, np.uint64, len(hasher.matrices))
 
 
@@ -160,11 +153,11 @@ def _transform(start: int, block: Any, labeller: Labeller) -> tuple[np.ndarray]:
     return labeller.transform(start, block)
 
 
-def _codes(start: int, block: Any, hashing: tuple[Frame, Hasher]) -> tuple[np.ndarray]:
-    frame, hasher = hashing
+def _codes(start: int, block: Any, hashing: tuple[Scaler, Hasher]) -> tuple[np.ndarray]:
+    scaler, hasher = hashing
     return (
         np.concatenate(
-            [hasher.codes(tile) for _, tile in tiles(block, frame)],
+            [hasher.codes(tile) for _, tile in tiles(block, scaler)],
             dtype=np.uint64,
             casting="unsafe",
         ),

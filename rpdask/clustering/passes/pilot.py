@@ -6,15 +6,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.directions import principal_directions
-from rpdask.clustering.frame import Frame, as_floats
-from rpdask.clustering.hashing import Hasher, draw_hasher
 from rpdask.clustering.passes.sample import distinct
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
-from rpdask.clustering.threads import Threads
-from rpdask.clustering.tiles import DenseTile
-from rpdask.graphs.blocks import map_rows, shared, tree_reduce
+from rpdask.graphs.blocks import lone_task, map_rows, shared, tree_reduce
+from rpdask.hashing.buckets import Hasher, draw_hasher
+from rpdask.nearest.directions import principal_directions
+from rpdask.nearest.scaling import Scaler, as_floats
+from rpdask.nearest.tiles import DenseTile
 
 # The pilot's guess at the sample's thresholds errs low by this factor; merging then trims.
 _SLACK = 1.1
@@ -22,7 +21,7 @@ _SLACK = 1.1
 
 @dataclass(frozen=True)
 class Plan:
-    frame: Frame
+    scaler: Scaler
     # Orthonormal rows, or none where the sketch is the whole row.
     basis: np.ndarray
     hasher: Hasher
@@ -30,13 +29,14 @@ class Plan:
 
 
 def plan_graph(
-    rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes, cores: int = 1
+    rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes
 ) -> da.Array:
     wanted = sizes.pilot_rows
     ends = np.cumsum(rows.chunks[0])
     blocks = np.unique(np.searchsorted(ends, wanted, side="right"))
     parts = map_rows("rpdask-pilot", _take, rows, weights, shared(wanted, "rpdask-rows"))
-    return tree_reduce("rpdask-plan", parts, _stack, _plan, settings, sizes, cores, only=blocks)
+    taken = tree_reduce("rpdask-pilot", parts, _stack, only=blocks)
+    return lone_task("rpdask-plan", _plan, taken, settings, sizes)
 
 
 def _take(start: int, block: Any, weights: Any, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -49,7 +49,7 @@ def _stack(parts: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes, cores: int) -> Plan:
+def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes) -> Plan:
     cosine = settings.metric == "cosine"
     rows, weights = as_floats(taken[0], cosine), taken[1]
     usable = np.isfinite(rows).all(axis=1) & (weights > 0)
@@ -58,20 +58,32 @@ def _plan(taken: tuple[np.ndarray, ...], settings: Settings, sizes: Sizes, cores
     # Repeats are dropped, so that a weight of two and a row given twice make the same plan.
     order, firsts = distinct(rows)
     rows = rows[order[firsts]]
-    frame = Frame.around(rows, cosine)
-    tile = DenseTile(rows, frame)
+    scaler = Scaler.around(rows, cosine)
+    tile = DenseTile(rows, scaler)
     points = tile.standard
 
     rng = np.random.default_rng([settings.seed, 0])
     sketched = sizes.width < sizes.d
     count, steps = (sizes.width, 2) if sketched else (min(sizes.d, 32), 1)
-    with Threads(cores) as threads:
-        directions = principal_directions(points, count, rng, steps, threads)
-    hasher = draw_hasher(points, directions, settings, sizes.n, min(sizes.k, 1024))
+    directions = principal_directions(points, count, rng, steps)
+    count = (
+        (sizes.n - 1).bit_length() or 1
+        if settings.n_projections == "log"
+        else settings.n_projections
+    )
+    hasher = draw_hasher(
+        points,
+        directions,
+        settings.lattice,
+        count,
+        min(sizes.k, 1024),
+        settings.max_buckets,
+        settings.seed,
+    )
 
     thresholds = np.zeros(2)
     if sizes.n > sizes.sample and usable.any():
         weight = np.median(weights[usable]) * usable.mean() * sizes.n / sizes.sample / _SLACK
         norms = np.repeat(tile.norms, np.diff(firsts, append=len(order)))
         thresholds[:] = weight, weight * np.minimum(norms, np.quantile(norms, 0.99)).mean()
-    return Plan(frame, directions if sketched else directions[:0], hasher, thresholds)
+    return Plan(scaler, directions if sketched else directions[:0], hasher, thresholds)

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.groups import WARD_NEIGHBOURS, Groups, residuals, ward
-from rpdask.clustering.nearest import nearest_neighbours
 from rpdask.clustering.passes.pilot import Plan
-from rpdask.clustering.refine import Found, outside_sketch
-from rpdask.clustering.threads import Threads
-from rpdask.clustering.tiles import DenseTile, Finder, Tile, tiles
-from rpdask.clustering.validity import tile_weights
+from rpdask.clustering.passes.search import SketchCentres, outside_sketch
+from rpdask.clustering.passes.validity import tile_weights
+from rpdask.clustering.search.groups import Groups, residuals
+from rpdask.clustering.search.ward import WARD_NEIGHBOURS, ward
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows
+from rpdask.nearest.centres import Centres
+from rpdask.nearest.neighbours import nearest_neighbours
+from rpdask.nearest.scaling import squared_lengths
+from rpdask.nearest.tiles import DenseTile, Tile, tiles
 
 
 @dataclass(frozen=True)
@@ -74,49 +75,49 @@ class Clusters(Groups):
     squared_weights: np.ndarray
 
 
-class Aims:
+class Assigner:
     """The sketch's centres for each k, made ready for blocks of rows where those are."""
 
-    def __init__(self, plan: Plan, founds: list[Found]) -> None:
-        self.plan, self.founds = plan, founds
+    def __init__(self, plan: Plan, searches: list[SketchCentres]) -> None:
+        self.plan, self.searches = plan, searches
 
     @cached_property
-    def _finders(self) -> list[Finder]:
-        return [Finder(found.centres) for found in self.founds]
+    def _centress(self) -> list[Centres]:
+        return [Centres(found.centres) for found in self.searches]
 
     @cached_property
-    def _lifted(self) -> list[Finder]:
+    def _lifted(self) -> list[Centres]:
         """A few centres are cheaper to lift to full width than all rows are to sketch."""
-        plan, founds = self.plan, self.founds
-        is_few = sum(len(found.centres) for found in founds) <= len(plan.basis)
-        lifts = is_few and all(np.isinf(found.noise_fences).all() for found in founds)
-        return [Finder(found.centres @ plan.basis) for found in founds if lifts]
+        plan, searches = self.plan, self.searches
+        is_few = sum(len(found.centres) for found in searches) <= len(plan.basis)
+        lifts = is_few and all(np.isinf(found.noise_limits).all() for found in searches)
+        return [Centres(found.centres @ plan.basis) for found in searches if lifts]
 
     def place(self, tile: Tile, first: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], Any]:
         """For each k, labels and squared distances; and the squares that those leave out."""
         if self._lifted and isinstance(tile, DenseTile):
-            return [finder.nearest(tile.standard) for finder in self._lifted], 0
+            return [centres.near(tile.standard) for centres in self._lifted], 0
         sketches = tile.sketch(self.plan.basis)
 
-        def among(found: Found, finder: Finder) -> tuple[np.ndarray, np.ndarray]:
+        def among(found: SketchCentres, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
             if not len(found.labels):
-                return finder.nearest(sketches)
+                return centres.near(sketches)
             labels = found.labels[first : first + len(sketches)]
             return labels, squared_lengths(sketches - found.centres[labels])
 
         outside = outside_sketch(np.nan_to_num(tile.norms), sketches, self.plan.basis)
-        return list(map(among, self.founds, self._finders)), outside
+        return list(map(among, self.searches, self._centress)), outside
 
 
-def sum_block(start: int, block: Any, weights: Any, aims: Aims) -> list[Sums]:
-    tallies = [_Tally(2 * len(found.centres), block.shape) for found in aims.founds]
-    for part, tile in tiles(block, aims.plan.frame):
+def sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> list[Sums]:
+    tallies = [_Tally(2 * len(found.centres), block.shape) for found in assigner.searches]
+    for part, tile in tiles(block, assigner.plan.scaler):
         counted = tile_weights(start, part, weights, tile.norms)
-        places, outside = aims.place(tile, start + part.start)
-        for found, tally, (labels, squares) in zip(aims.founds, tallies, places, strict=True):
-            kept = np.where(squares > found.noise_fences[labels], 0, counted)
+        places, outside = assigner.place(tile, start + part.start)
+        for found, tally, (labels, squares) in zip(assigner.searches, tallies, places, strict=True):
+            kept = np.where(squares > found.noise_limits[labels], 0, counted)
             squares = squares + outside
-            groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_fences[labels])
+            groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_limits[labels])
             tally.add(tile, groups, kept, squares)
     return [tally.sums() for tally in tallies]
 
@@ -125,44 +126,41 @@ def merge_sums(parts: list[list[Sums]]) -> list[Sums]:
     return [Sums.merge(same_k) for same_k in zip(*parts, strict=True)]
 
 
-def finish_sums(
-    merged: list[Sums], aims: Aims, targets: tuple[int, ...], cores: int
-) -> list[Clusters]:
-    plan, founds = aims.plan, aims.founds
-    with Threads(cores) as threads:
-        triples = zip(merged, founds, targets, strict=True)
-        return [_clusters(sums, plan, found, target, threads) for sums, found, target in triples]
+def finish_sums(merged: list[Sums], assigner: Assigner, targets: tuple[int, ...]) -> list[Clusters]:
+    plan, searches = assigner.plan, assigner.searches
+    triples = zip(merged, searches, targets, strict=True)
+    return [_clusters(sums, plan, found, target) for sums, found, target in triples]
 
 
-def _clusters(sums: Sums, plan: Plan, found: Found, target: int, threads: Threads) -> Clusters:
-    frame, k = plan.frame, len(found.centres)
+def _clusters(sums: Sums, plan: Plan, found: SketchCentres, target: int) -> Clusters:
+    scaler, k = plan.scaler, len(found.centres)
     if (np.diff(sums.groups) < 0).any():  # A lone block's, which no merge has sorted.
         sums = Sums.merge((sums,))
-    aimed_at = (found.centres @ plan.basis if len(plan.basis) else found.centres).astype(float)
+    targets = (found.centres @ plan.basis if len(plan.basis) else found.centres).astype(float)
     masses, squared_weights, squares = sums.totals.T
     means, owners = sums.rows / masses[:, None], sums.groups % k
-    shifts = residuals(frame.standard(means), aimed_at, owners.astype(np.int32), threads)
-    parts = Groups(means, masses, np.maximum(squares - masses * shifts, 0) / frame.scale**2)
+    shifts = residuals(scaler.standard(means), targets, owners.astype(np.int32))
+    parts = Groups(means, masses, np.maximum(squares - masses * shifts, 0) / scaler.scale**2)
 
     # Misfits go back to their cluster unless they could be worth more than two clusters are.
     labels = np.unique(owners, return_inverse=True)[1]
     whole = parts.pooled(labels)
-    cost = (whole.errors - np.bincount(labels, parts.errors)) * frame.scale**2
+    cost = (whole.errors - np.bincount(labels, parts.errors)) * scaler.scale**2
     floor = found.cheapest_merge if len(whole) >= target else 0
     apart = (sums.groups >= k) & (cost[labels] > floor) & (np.bincount(labels)[labels] > 1)
-    aimed_at /= frame.scale
-    aimed_at += frame.origin
+    targets /= scaler.scale
+    targets += scaler.origin
     if apart.any():
         labels[apart] = len(whole) + np.arange(apart.sum())
-        groups = parts.pooled(labels).standard(frame)
+        groups = parts.pooled(labels).standard(scaler)
         # Sketches tell well enough which merges are worth weighing at full width.
         sketches = groups.means @ plan.basis.T if len(plan.basis) else groups.means
-        neighbours = nearest_neighbours(sketches, WARD_NEIGHBOURS, threads)
-        labels = ward(groups, target, threads, neighbours).mapping[labels]
+        neighbours = nearest_neighbours(sketches, WARD_NEIGHBOURS)
+        labels = ward(groups, target, neighbours).mapping[labels]
         whole = parts.pooled(labels)
-        idle = np.delete(aimed_at, owners, axis=0)[: max(k - len(whole), 0)]
+        idle = np.delete(targets, owners, axis=0)[: max(k - len(whole), 0)]
         whole = Groups.stack([whole, Groups.of_rows(idle, np.zeros(len(idle)))])
     else:
         # A centre that attracted no row stays where it was, and keeps its number.
-        whole, labels = whole.placed(np.unique(owners), aimed_at), owners
+        whole, labels = whole.placed(np.unique(owners), targets), owners
     return Clusters(**vars(whole), squared_weights=np.bincount(labels, squared_weights, len(whole)))

@@ -8,17 +8,16 @@ import dask.array as da
 import numpy as np
 
 from rpdask.clustering.fit import checked_init, run_passes
-from rpdask.clustering.frame import Frame
-from rpdask.clustering.groups import Groups
 from rpdask.clustering.model import Model, Summary
-from rpdask.clustering.nearest import nearest_neighbours
-from rpdask.clustering.noise import outlier_limit
-from rpdask.clustering.search import Search
+from rpdask.clustering.search.clusters import find_clusters, improve_clusters
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.noise import outlier_limit
+from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import seed_count
-from rpdask.clustering.solve import solve, solve_from
-from rpdask.clustering.threads import ONE_THREAD, Threads
-from rpdask.graphs.executor import process_threads
+from rpdask.graphs.executor import threads
+from rpdask.nearest.neighbours import nearest_neighbours
+from rpdask.nearest.scaling import Scaler
 
 GROUPS_PER_CLUSTER = 8
 
@@ -63,8 +62,8 @@ def _joined_to_neighbours(groups: Groups, small: np.ndarray) -> np.ndarray:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    means = Frame.around(groups.means).standard(groups.means)
-    links = nearest_neighbours(means, 2, ONE_THREAD)[small].T
+    means = Scaler.around(groups.means).standard(groups.means)
+    links = nearest_neighbours(means, 2)[small].T
     graph = coo_array((np.ones(small.sum()), tuple(links)), shape=(len(groups), len(groups)))
     return connected_components(graph, directed=False)[1]
 
@@ -81,24 +80,24 @@ def merge(
     if any(columns != named[0] for columns in named):
         raise ValueError("the summaries have different columns, or the same in another order")
     groups = Groups.stack(summaries)
-    frame = Frame.around(groups.means)
+    scaler = Scaler.around(groups.means)
     order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
-    points = groups[order].as_points(frame)
-    with Threads(process_threads()) as threads:
-        search = Search(threads, settings.seed, settings.max_iter)
+    points = groups[order].as_points(scaler)
+    with threads():
+        search = Search(settings.seed, settings.max_iter)
         if init is None:
             seeds = points.means[: seed_count(settings)]
-            solution = solve(points, seeds, settings, search)
+            solution = find_clusters(points, seeds, settings, search)
         else:
             init = checked_init(init, widths.pop(), settings, [settings.n_clusters])
-            solution = solve_from(points, frame.standard(init), search)
+            solution = improve_clusters(points, scaler.standard(init), search)
         partition = solution.partition
         clusters = partition.groups
         limit = outlier_limit(partition)
     clusters = Groups(
-        frame.origin + clusters.means / frame.scale,
+        scaler.origin + clusters.means / scaler.scale,
         clusters.masses,
-        clusters.errors / frame.scale**2,
+        clusters.errors / scaler.scale**2,
     )
     if init is not None:
         clusters = clusters.placed(solution.numbers, init)
@@ -108,8 +107,8 @@ def merge(
         np.float64,
         outlier_limit=limit,
         rounds=search.rounds,
-        round_errors=np.array(search.errors) / frame.scale**2,
-        error_curve=solution.curve / frame.scale**2,
+        round_errors=np.array(search.errors) / scaler.scale**2,
+        error_curve=solution.curve / scaler.scale**2,
         clear_k=solution.clear,
         columns=named[0] if named else None,
         **facts,

@@ -3,18 +3,22 @@
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.frame import Frame, as_floats
-from rpdask.clustering.groups import Groups
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
-from rpdask.clustering.search import Search
+from rpdask.clustering.passes.validity import (
+    invalid_row,
+    nothing_to_cluster,
+    require_width,
+    tile_weights,
+)
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import UNSKETCHED_VALUES
 from rpdask.clustering.summaries.sites import fine_groups, summary_size
-from rpdask.clustering.threads import Threads
-from rpdask.clustering.validity import invalid_row, nothing_to_cluster, require_width, tile_weights
-from rpdask.graphs.executor import process_threads
+from rpdask.graphs.executor import threads
 from rpdask.graphs.run import compute
+from rpdask.nearest.scaling import Scaler, as_floats
 
 # The state grows to this many times a summary's size before it is condensed.
 _SLACK = 4
@@ -83,6 +87,6 @@ def _rows_as_groups(rows: da.Array, weights: da.Array | None, settings: Settings
 def _condensed(groups: Groups, count: int, settings: Settings) -> Groups:
     if len(groups) <= count:
         return groups
-    points = groups.as_points(Frame.around(groups.means))
-    with Threads(process_threads()) as threads:
-        return groups.pooled(Search(threads, settings.seed, 0).roughly(points, count).labels)
+    points = groups.as_points(Scaler.around(groups.means))
+    with threads():
+        return groups.pooled(Search(settings.seed, 0).roughly(points, count).labels)

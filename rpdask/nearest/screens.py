@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.directions import principal_directions
-from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.nearest import two_nearest
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.kmeans.rounding import rounded
 from rpdask.kernels.kmeans.screening import PAIR_BYTES, WIDEST, Outline, screen
 from rpdask.kernels.memory import padded
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
+from rpdask.nearest.directions import principal_directions
+from rpdask.nearest.ranking import two_nearest
+from rpdask.nearest.scaling import squared_lengths
 
 _FLOAT_COST = 4 if HAS_VNNI else 2
 _STEP = 16

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.threads import ONE_THREAD, Threads
+from rpdask.graphs.executor import each
 from rpdask.kernels.memory import slices
+from rpdask.nearest.scaling import squared_lengths
 
 # Points are cut by size alone, so that the number of threads changes no sum.
 _PIECE_VALUES = 2**19
@@ -15,7 +15,6 @@ def principal_directions(
     count: int,
     rng: np.random.Generator,
     steps: int = 2,
-    threads: Threads = ONE_THREAD,
 ) -> np.ndarray:
     """Orthonormal rows, strongest first, by subspace iteration (Halko, Martinsson, Tropp, 2011)."""
     (n, width), norms = points.shape, squared_lengths(points)
@@ -30,10 +29,10 @@ def principal_directions(
         return piece
 
     step = max(_PIECE_VALUES // width, 2 * count)
-    pieces = threads.each(centred, slices(n, step))
+    pieces = each(centred, slices(n, step))
     # For narrow points, their scatter matrix costs less than the steps that it serves.
     is_narrow = width <= min(8 * count, n)
-    scatter = sum(threads.each(lambda piece: piece.T @ piece, pieces)) if is_narrow else None
+    scatter = sum(each(lambda piece: piece.T @ piece, pieces)) if is_narrow else None
 
     def spread(basis: np.ndarray, inside: bool = False) -> np.ndarray:
         def of_piece(piece: np.ndarray) -> np.ndarray:
@@ -41,7 +40,7 @@ def principal_directions(
             return (sketches if inside else piece).T @ sketches
 
         if scatter is None:
-            return np.sum(threads.each(of_piece, pieces), axis=0)
+            return np.sum(each(of_piece, pieces), axis=0)
         return basis.T @ scatter @ basis if inside else scatter @ basis
 
     basis = rng.standard_normal((width, count), np.float32)

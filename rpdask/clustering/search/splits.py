@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from rpdask.clustering.nearest import members_of
-from rpdask.clustering.partition import Partition
+from rpdask.clustering.search.partition import Partition
+from rpdask.graphs.executor import over
 from rpdask.kernels.kmeans.moves import try_splits, worth
+from rpdask.nearest.ranking import members_of
 
 _MISFIT_SHARE = 0.1
 _MOST_MISFIT_GROUPS = 512
 
 
-class Offers:
+class Splits:
     """Offer j is worth gains[j]. Splits come first, one for each cluster."""
 
     def __init__(self, partition: Partition, rng: np.random.Generator) -> None:
@@ -19,7 +20,7 @@ class Offers:
             _splits(partition, rng),
             _misfits(partition, rng),
         )
-        # For each point, the offers that would take it, or -1.
+        # For each point, the splits that would take it, or -1.
         self._takers = leavers, np.where(misfits < 0, -1, misfits + len(partition))
         self.gains = np.concatenate([split_gains, misfit_gains])
 
@@ -36,7 +37,7 @@ class Offers:
         for takers in self._takers:
             new = numbers[takers]
             labels = np.where(new < 0, labels, new)
-        return Partition(old.points, labels, old.threads)
+        return Partition(old.points, labels)
 
 
 def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +52,7 @@ def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray,
         fields = some.means, some.masses, some.errors
         try_splits(rows, partition.weights, order, edges, *fields, keys, leaves, gains[part])
 
-    partition.threads.over(len(groups), 32 * rows.size, split)
+    over(len(groups), 32 * rows.size, split)
     return np.where(leaves, partition.labels, -1), gains
 
 
@@ -64,7 +65,7 @@ def _misfits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray
     worst = np.sort(np.argpartition(partition.residuals, -count)[-count:])
     points = partition.points[worst]
     seeds = rng.choice(count, min(count // 2, len(partition) // 2 + 1, _MOST_MISFIT_GROUPS), False)
-    apart = Partition.around(points.means[seeds], points, partition.threads)
+    apart = Partition.around(points.means[seeds], points)
     apart.improve(far=1)
     falls = (partition.residuals[worst] - apart.residuals) * points.masses
     takers[worst] = np.where(falls > 0, apart.labels, -1)

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.clustering.frame import squared_lengths
-from rpdask.clustering.groups import Groups, ward
-from rpdask.clustering.partition import Partition
-from rpdask.clustering.search import Search
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.swaps import Search
+from rpdask.clustering.search.ward import ward
+from rpdask.nearest.scaling import squared_lengths
 
 _LADDER = (8, 32, 128, 512, 2048)
 _POINTS_PER_GROUP = 4
@@ -35,7 +36,7 @@ def choose_k(points: Groups, seeds: np.ndarray, search: Search) -> Choice:
     for size in np.unique(np.minimum(_LADDER, top)).tolist():
         rung = search.anew(_RUNG_ROUNDS).from_seeds(points, seeds[: 2 * size], size)
         rungs.append(rung)
-        merges = ward(rung.groups, 1, search.threads)
+        merges = ward(rung.groups, 1)
         errors = (rung.error + np.cumsum([0, *merges.added_errors]))[::-1] / rung.masses.sum()
         curve = np.concatenate([curve, errors[len(curve) :]])
         for k in _jumps(merges.worths, len(best) if best else 1):
@@ -64,7 +65,7 @@ def _has_valleys(partition: Partition) -> bool:
 
     One pair's counts are noisy, so several are pooled, and the cheapest need only show no hill.
     """
-    pairs = ward(partition.groups, len(partition) * 2 // 3, partition.threads).pairs[:_PAIRS]
+    pairs = ward(partition.groups, len(partition) * 2 // 3).pairs[:_PAIRS]
     # Only a cluster's first merge joins it to another cluster of the partition.
     fresh = [pair for i, pair in enumerate(pairs) if not np.isin(pair, pairs[:i]).any()]
     densities = np.array([_densities(partition, a, b) for a, b in fresh])

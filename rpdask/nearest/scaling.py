@@ -10,7 +10,7 @@ from rpdask.kernels.kmeans.rows import LIMIT, normalize, standardize
 
 
 @dataclass(frozen=True)
-class Frame:
+class Scaler:
     """Standard coordinates are (row - origin) * scale. Under cosine, rows get length 1 first."""
 
     origin: np.ndarray
@@ -18,7 +18,7 @@ class Frame:
     cosine: bool = False
 
     @classmethod
-    def around(cls, rows: np.ndarray, cosine: bool = False) -> "Frame":
+    def around(cls, rows: np.ndarray, cosine: bool = False) -> "Scaler":
         """By medians, which a few huge rows cannot move. A power of two scales exactly."""
         rows = rows[:: -(-len(rows) // 127)]
         origin = np.sort(rows, axis=0)[len(rows) // 2]
@@ -33,7 +33,7 @@ class Frame:
         points *= self.scale
         return np.clip(points, -limit, limit, out=points)
 
-    def narrowed(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def float32(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`standard` in float32, and squared lengths, which are NaN for an invalid row."""
         rows = rows if self._fits_float32 else rows.astype(np.float64, copy=False)
         points, norms = np.empty(rows.shape, np.float32), np.empty(len(rows), np.float32)
@@ -66,12 +66,3 @@ def as_floats(rows: np.ndarray, cosine: bool) -> np.ndarray:
     directions = np.empty_like(rows)
     normalize(frozen(rows), directions)
     return directions
-
-
-def __getattr__(name: str) -> type:
-    """A model with lazy labels that version 0.1.0 pickled looks for Centres here."""
-    if name != "Centres":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rpdask.clustering.centres import Centres
-
-    return Centres

@@ -4,25 +4,26 @@ from copy import copy
 
 import numpy as np
 
-from rpdask.clustering.groups import Groups, means_by_label, residuals, ward
-from rpdask.clustering.nearest import (
+from rpdask.clustering.search.groups import Groups, means_by_label, residuals
+from rpdask.clustering.search.ward import ward
+from rpdask.graphs.executor import over
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.kmeans.moves import move_rows
+from rpdask.nearest.centres import Centres
+from rpdask.nearest.neighbours import nearest_neighbours
+from rpdask.nearest.ranking import (
     Nearest,
     members_of,
-    nearest_neighbours,
     two_nearest,
     two_nearest_nearby,
 )
-from rpdask.clustering.threads import Threads
-from rpdask.clustering.tiles import Finder
-from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.moves import move_rows
 
 
 class Partition:
     """No cluster is ever empty: labels are renumbered to close any gap."""
 
-    def __init__(self, points: Groups, labels: np.ndarray, threads: Threads) -> None:
-        self.points, self.threads = points, threads
+    def __init__(self, points: Groups, labels: np.ndarray) -> None:
+        self.points = points
         self.rows, self.weights = frozen(points.means), points.masses
         masses = np.bincount(labels, self.weights)
         self.labels = (np.cumsum(masses > 0, dtype=np.int32) - np.int32(1))[labels]
@@ -33,14 +34,14 @@ class Partition:
         self.error = float(self.groups.errors.sum())
 
     @classmethod
-    def around(cls, centres: np.ndarray, points: Groups, threads: Threads) -> "Partition":
-        finder, labels = Finder(centres), np.empty(len(points), np.int32)
+    def around(cls, centres: np.ndarray, points: Groups) -> "Partition":
+        prepared, labels = Centres(centres), np.empty(len(points), np.int32)
 
         def fill(part: slice) -> None:
-            labels[part] = finder.nearest(points.means[part])[0]
+            labels[part] = prepared.near(points.means[part])[0]
 
-        threads.over(len(points), len(points) * centres.size, fill)
-        return cls(points, labels, threads)
+        over(len(points), len(points) * centres.size, fill)
+        return cls(points, labels)
 
     def __len__(self) -> int:
         return len(self.means)
@@ -49,7 +50,7 @@ class Partition:
     def residuals(self) -> np.ndarray:
         """Each point's squared distance to its mean."""
         if self._residuals is None:
-            self._residuals = residuals(self.rows, self.means, self.labels, self.threads)
+            self._residuals = residuals(self.rows, self.means, self.labels)
         return self._residuals
 
     @property
@@ -60,7 +61,7 @@ class Partition:
     @property
     def neighbours(self) -> np.ndarray:
         if self._neighbours is None:
-            self._neighbours = nearest_neighbours(self.means, self._reach, self.threads)
+            self._neighbours = nearest_neighbours(self.means, self._reach)
         return self._neighbours
 
     @property
@@ -81,17 +82,17 @@ class Partition:
 
     def _rivals(self, far: float) -> Nearest:
         if far == 1 or len(self) <= 2 * self._reach:
-            return two_nearest(self.rows, self.means, self.threads)
+            return two_nearest(self.rows, self.means)
         members = members_of(self.labels)
-        found = two_nearest_nearby(self.rows, members, self.means, self.neighbours, self.threads)
+        found = two_nearest_nearby(self.rows, members, self.means, self.neighbours)
         if count := int(far * len(self.rows)):
             worst = np.argpartition(found.distances[:, 0], -count)[-count:]
-            anywhere = two_nearest(self.rows[worst], self.means, self.threads)
+            anywhere = two_nearest(self.rows[worst], self.means)
             found.ids[worst], found.distances[worst] = anywhere
         return found
 
     def shrunk(self, target: int) -> "Partition":
-        merges = ward(self.groups, target, self.threads, self._neighbours)
+        merges = ward(self.groups, target, self._neighbours)
         shrunk = copy(self)
         shrunk.labels = merges.mapping.astype(np.int32)[self.labels]
         shrunk.means, shrunk.masses = merges.groups.means, merges.groups.masses
@@ -101,4 +102,4 @@ class Partition:
 
     def merge_worths(self, count: int) -> np.ndarray:
         """What each of the `count` cheapest merges would cost, in rising order."""
-        return np.sort(ward(self.groups, len(self) - count, self.threads, self.neighbours).worths)
+        return np.sort(ward(self.groups, len(self) - count, self.neighbours).worths)

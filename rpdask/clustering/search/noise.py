@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rpdask.clustering.groups import Groups
-from rpdask.clustering.partition import Partition
-from rpdask.clustering.search import Search
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.swaps import Search
 
 # Standard deviations past which a row, or a whole cluster's radius, is out of the ordinary.
 _ROW_LIMIT, _CLUSTER_LIMIT = 3.5, 5.0
@@ -53,7 +53,7 @@ def without_noise(points: Groups, seeds: np.ndarray, k: int, search: Search) -> 
         if kept.sum() < k or partition.weights[kept].sum() < points.masses.sum() / 2:
             break
         is_clean = partition.masses[is_noise].sum() <= 0.005 * partition.masses.sum()
-        partition = Partition(partition.points[kept], partition.labels[kept], search.threads)
+        partition = Partition(partition.points[kept], partition.labels[kept])
         if is_clean:
             break
         partition = search.anew().settle(partition, size)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rpdask.clustering.settings import Settings
-from rpdask.clustering.tiles import Tile
 from rpdask.kernels.lattices import DIMENSIONS, bucket_codes
+from rpdask.nearest.tiles import Tile
 
 # Projections are drawn inside this many principal directions, where the clusters differ.
 _DIRECTIONS = 32
@@ -43,11 +42,16 @@ class Hasher:
 
 
 def draw_hasher(
-    points: np.ndarray, directions: np.ndarray, settings: Settings, n: int, k: int
+    points: np.ndarray,
+    directions: np.ndarray,
+    lattice: str,
+    count: int,
+    k: int,
+    most: int | None,
+    seed: int,
 ) -> Hasher:
     """Random projections, scaled on the distinct pilot `points` to suit k clusters."""
-    rng, lattice = np.random.default_rng([settings.seed, 1]), settings.lattice
-    count = (n - 1).bit_length() or 1 if settings.n_projections == "log" else settings.n_projections
+    rng = np.random.default_rng([seed, 1])
     directions = directions[:_DIRECTIONS]
     dimension = DIMENSIONS[lattice]
     matrices = (rng.standard_normal((count, dimension, len(directions))) @ directions).astype(
@@ -58,7 +62,7 @@ def draw_hasher(
     for matrix, offset in zip(matrices, offsets, strict=True):
         matrix *= _zoom(matrix @ points.T, offset, lattice, _COLLISIONS / k)
     slots = _SLOTS_PER_CLUSTER * k
-    return Hasher(lattice, matrices, offsets, min(slots, settings.max_buckets or slots))
+    return Hasher(lattice, matrices, offsets, min(slots, most or slots))
 
 
 def _zoom(projected: np.ndarray, offset: np.ndarray, lattice: str, wanted: float) -> float:

@@ -9,10 +9,9 @@ from copy import copy
 
 import numpy as np
 
-from rpdask.clustering.groups import Groups
-from rpdask.clustering.offers import Offers
-from rpdask.clustering.partition import Partition
-from rpdask.clustering.threads import Threads
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.splits import Splits
 
 # The first stage sees this many points for each cluster, and at least this many in all.
 _FEW_PER_CLUSTER, _FEW = 32, 4096
@@ -30,10 +29,8 @@ _MOST_FAILURES, _MOST_SWAPS, _SWAPPED_CLUSTERS = 12, 24, 16_000
 class Search:
     """Stops refining after `max_rounds`. `unexplained` is error that no centre here can remove."""
 
-    def __init__(
-        self, threads: Threads, seed: int, max_rounds: int, unexplained: float = 0.0
-    ) -> None:
-        self.threads, self.max_rounds, self.unexplained = threads, max_rounds, unexplained
+    def __init__(self, seed: int, max_rounds: int, unexplained: float = 0.0) -> None:
+        self.max_rounds, self.unexplained = max_rounds, unexplained
         self.rng = np.random.default_rng([seed, 3])
         self.rounds = 0
         # The error for a unit of weight as the last stage's k clusters improve.
@@ -50,14 +47,14 @@ class Search:
         """Any stretch of `points` must be a fair sample of them."""
         few = max(_FEW_PER_CLUSTER * k, _FEW)
         staged = len(points) >= 2 * few
-        partition = Partition.around(seeds, points[:few] if staged else points, self.threads)
+        partition = Partition.around(seeds, points[:few] if staged else points)
         # Seeds that are too few will be split, which moves most points again.
         self._converge(partition, 0, 1, far=1 if 2 * len(seeds) >= k else 0)
         if staged:
             partition = self._swap(self._resize(partition, k))
             if len(partition) == k and self._spent:
                 return partition
-            partition = Partition.around(partition.means, points, self.threads)
+            partition = Partition.around(partition.means, points)
         return self.settle(partition, k)
 
     def settle(self, partition: Partition, k: int) -> Partition:
@@ -72,14 +69,14 @@ class Search:
     def roughly(self, points: Groups, count: int) -> Partition:
         """At most `count` tight groups, for when they need not be the best ones."""
         seeds = points.means[self.rng.choice(len(points), count * 3 // 4, replace=False)]
-        partition = Partition.around(seeds, points, self.threads)
+        partition = Partition.around(seeds, points)
         for _ in range(_MOST_SWAPS):
             # An offer worth more than a whole group's error parts clusters that must not mix.
-            offers = Offers(partition, self.rng)
-            chosen = np.flatnonzero(offers.gains > partition.error / len(partition))
+            splits = Splits(partition, self.rng)
+            chosen = np.flatnonzero(splits.gains > partition.error / len(partition))
             if not len(chosen):
                 break
-            partition = offers.taken(chosen)
+            partition = splits.taken(chosen)
         partition.improve(far=1)
         return partition.shrunk(count)
 
@@ -114,16 +111,16 @@ class Search:
 
     def _resize(self, partition: Partition, k: int) -> Partition:
         while len(partition) < k:
-            offers = Offers(partition, self.rng)
-            chosen = offers.best(k - len(partition))
+            splits = Splits(partition, self.rng)
+            chosen = splits.best(k - len(partition))
             if not len(chosen):
                 return partition
-            # Weak offers wait for the next step, when the strong ones may be split again.
-            gains = offers.gains[chosen]
+            # Weak splits wait for the next step, when the strong ones may be split again.
+            gains = splits.gains[chosen]
             weak = gains[min(len(partition) // 4, len(gains) - 1)] / 4
-            grown = offers.taken(chosen[gains >= weak])
+            grown = splits.taken(chosen[gains >= weak])
             if len(grown) <= len(partition):  # Misfits can empty a cluster; a split cannot.
-                grown = offers.taken(np.argsort(offers.gains[: len(partition)])[-1:])
+                grown = splits.taken(np.argsort(splits.gains[: len(partition)])[-1:])
             if len(grown) <= len(partition):
                 return partition
             partition = grown
@@ -144,14 +141,14 @@ class Search:
             if failures % 3:
                 trial = self._thrown(partition)
             else:
-                offers = Offers(partition, self.rng)
-                chosen = offers.best(max(min(k // 2, 512), k // 8, min(k - 1, 4)))
-                gains, costs = offers.gains[chosen], partition.merge_worths(len(chosen))
+                splits = Splits(partition, self.rng)
+                chosen = splits.best(max(min(k // 2, 512), k // 8, min(k - 1, 4)))
+                gains, costs = splits.gains[chosen], partition.merge_worths(len(chosen))
                 if not (gains > _HOPELESS * costs).any():
                     break
                 # A rare cluster is kept even where halving a heavy one would save more error.
                 is_clear = gains[0] > _CLEAR * costs[0]
-                trial = offers.taken(chosen[: max(2 * (gains > costs).sum(), k // 10, 4)])
+                trial = splits.taken(chosen[: max(2 * (gains > costs).sum(), k // 10, 4)])
                 self._converge(trial, 1e-3, max(self._spare(2), 1), _FAR)
                 trial = trial.shrunk(k)
                 self._converge(trial, _LEAST_SAVED, max(self._spare(4), 1))
@@ -171,6 +168,6 @@ class Search:
         count = self.rng.integers(1, min(len(centres), 3) + 1)
         points = np.searchsorted(np.cumsum(odds), self.rng.random(count) * odds.sum() * 0.999999)
         centres[self.rng.choice(len(centres), count, replace=False)] = partition.rows[points]
-        trial = Partition.around(centres, partition.points, self.threads)
+        trial = Partition.around(centres, partition.points)
         self._converge(trial, _LEAST_SAVED, 16)
         return trial

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.clustering.choose_k import choose_k
-from rpdask.clustering.groups import Groups
-from rpdask.clustering.nearest import two_nearest
-from rpdask.clustering.noise import without_noise
-from rpdask.clustering.partition import Partition
-from rpdask.clustering.search import Search
+from rpdask.clustering.search.choose_k import choose_k
+from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.noise import without_noise
+from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.settings import Settings
+from rpdask.nearest.ranking import two_nearest
 
 # With k unknown, noise is told apart as if there were this many clusters.
 _NOISE_K = 1024
@@ -24,7 +24,9 @@ class Solution(NamedTuple):
     curve: np.ndarray = np.empty(0)
 
 
-def solve(points: Groups, seeds: np.ndarray, settings: Settings, search: Search) -> Solution:
+def find_clusters(
+    points: Groups, seeds: np.ndarray, settings: Settings, search: Search
+) -> Solution:
     """With `settings.outliers`, the partition leaves the noise out."""
     k = settings.n_clusters
     if k == "auto":
@@ -41,7 +43,7 @@ def solve(points: Groups, seeds: np.ndarray, settings: Settings, search: Search)
     return Solution(partition, np.arange(len(partition)))
 
 
-def solve_from(points: Groups, centres: np.ndarray, search: Search) -> Solution:
+def improve_clusters(points: Groups, centres: np.ndarray, search: Search) -> Solution:
     """Improve a user's centres, keeping their numbers."""
-    labels = two_nearest(points.means, centres, search.threads).ids[:, 0]
-    return Solution(search.polish(Partition(points, labels, search.threads)), np.unique(labels))
+    labels = two_nearest(points.means, centres).ids[:, 0]
+    return Solution(search.polish(Partition(points, labels)), np.unique(labels))

@@ -1,0 +1,1 @@
+"""The search for centres among weighted points that fit in memory. It knows no Dask."""

@@ -1,0 +1,78 @@
+"""Groups of rows known only by mean, mass and error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpdask.graphs.executor import over
+from rpdask.kernels.jit import frozen
+from rpdask.kernels.kmeans.rows import add_rows, measure
+from rpdask.nearest.scaling import Scaler
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A single row is a group too, with no error."""
+
+    means: np.ndarray
+    masses: np.ndarray
+    # Weighted sums of squared distances to the mean.
+    errors: np.ndarray
+
+    @classmethod
+    def of_rows(cls, rows: np.ndarray, weights: np.ndarray) -> "Groups":
+        return cls(rows, weights, np.zeros(len(rows)))
+
+    @classmethod
+    def stack(cls, parts: Sequence[Any]) -> "Groups":
+        fields = zip(*((part.means, part.masses, part.errors) for part in parts), strict=True)
+        return cls(*map(np.concatenate, fields))
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    def __getitem__(self, which: Any) -> "Groups":
+        return Groups(self.means[which], self.masses[which], self.errors[which])
+
+    def standard(self, scaler: Scaler) -> "Groups":
+        return Groups(scaler.standard(self.means), self.masses, self.errors * scaler.scale**2)
+
+    def as_points(self, scaler: Scaler) -> "Groups":
+        """In the float32 standard coordinates that a search takes."""
+        return Groups(scaler.float32(self.means)[0], self.masses, self.errors * scaler.scale**2)
+
+    def placed(self, numbers: np.ndarray, means: np.ndarray) -> "Groups":
+        """These groups at the given `numbers`, among empty groups that have the given `means`."""
+        placed = Groups(means.astype(np.float64), *np.zeros((2, len(means))))
+        placed.means[numbers], placed.masses[numbers] = self.means, self.masses
+        placed.errors[numbers] = self.errors
+        return placed
+
+    def pooled(self, labels: np.ndarray) -> "Groups":
+        """One group for each label. Every label up to the greatest must have mass."""
+        labels, masses = labels.astype(np.int32), np.bincount(labels, self.masses)
+        means = means_by_label(self.means, labels, self.masses, masses)
+        errors = self.errors + self.masses * residuals(self.means, means, labels)
+        return Groups(means, masses, np.bincount(labels, errors))
+
+
+def means_by_label(
+    rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    sums = np.zeros((len(masses), rows.shape[1]))
+    add_rows(frozen(rows), labels, np.ascontiguousarray(weights), sums)
+    sums /= masses[:, None]
+    return sums
+
+
+def residuals(rows: np.ndarray, means: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's squared distance to the mean of its label."""
+    out, unsure = np.empty(len(rows)), np.zeros(len(rows), bool)
+
+    def fill(part: slice) -> None:
+        measure(frozen(rows[part]), means, labels[part], unsure[part], out[part])
+
+    over(len(rows), 8 * rows.size, fill)
+    return out
