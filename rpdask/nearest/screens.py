@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.distances import pairwise
-from rpdask.kernels.kmeans.rounding import rounded
-from rpdask.kernels.kmeans.screening import PAIR_BYTES, WIDEST, Outline, screen
 from rpdask.kernels.memory import padded
+from rpdask.kernels.nearest.rounding import rounded
+from rpdask.kernels.nearest.screening import PAIR_BYTES, WIDEST, Outline, screen
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.directions import principal_directions
 from rpdask.nearest.ranking import two_nearest

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from rpdask.kernels.kmeans.rounding import RUN, SHIFT, rounded
+from rpdask.kernels.nearest.rounding import RUN, SHIFT, rounded
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.ranking import Nearest

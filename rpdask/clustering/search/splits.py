@@ -4,7 +4,8 @@ import numpy as np
 
 from rpdask.clustering.search.partition import Partition
 from rpdask.graphs.executor import over
-from rpdask.kernels.kmeans.moves import try_splits, worth
+from rpdask.kernels.kmeans.moves import try_splits
+from rpdask.kernels.kmeans.ward import worth
 from rpdask.nearest.ranking import members_of
 
 _MISFIT_SHARE = 0.1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpdask.clustering.search.groups import Groups
-from rpdask.kernels.kmeans.moves import merge_cheapest
+from rpdask.kernels.kmeans.ward import merge_cheapest
 from rpdask.nearest.neighbours import nearest_neighbours
 
 WARD_NEIGHBOURS = 12

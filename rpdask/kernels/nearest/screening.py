@@ -12,8 +12,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rpdask.kernels.distances import LANES, next_six, pack
 from rpdask.kernels.jit import frozen, helper, kernel
-from rpdask.kernels.kmeans.byte_lanes import add_products, carry, negated
-from rpdask.kernels.kmeans.rounding import RUN, SHIFT, Rounded
 from rpdask.kernels.lanes import (
     advance,
     filled,
@@ -29,6 +27,8 @@ from rpdask.kernels.lanes import (
     where_greater,
 )
 from rpdask.kernels.memory import CACHE_LINE, aligned_zeros
+from rpdask.kernels.nearest.byte_lanes import add_products, carry, negated
+from rpdask.kernels.nearest.rounding import RUN, SHIFT, Rounded
 from rpdask.kernels.simd import HAS_VNNI
 
 # The products of two rows this wide still fit 32 bits.

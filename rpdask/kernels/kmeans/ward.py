@@ -1,0 +1,85 @@
+"""Ward's merges, and what a merge or a split is worth."""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.kernels.jit import helper, kernel
+from rpdask.kernels.kmeans.rows import squared_distance
+
+# Below this ratio of squared gap to squared radii, two groups are halves of one blob.
+OVERLAP = 0.1
+_LEAST_WORTH = 0.1
+
+
+def worth(gap: Any, radii: Any) -> Any:
+    """The share of its error that counts when two groups are split or merged.
+
+    Halving a heavy, featureless blob can save more error than keeping a small cluster does.
+    """
+    return np.maximum(_LEAST_WORTH, gap / (np.maximum(gap, OVERLAP * radii) + 1e-300))
+
+
+compiled_worth = helper(worth)
+
+
+@kernel
+def merge_cheapest(
+    means: np.ndarray,
+    masses: np.ndarray,
+    errors: np.ndarray,
+    neighbours: np.ndarray,
+    roots: np.ndarray,
+    pairs: np.ndarray,
+    costs: np.ndarray,
+) -> int:
+    """Ward's merges along a neighbour graph, cheapest first, in place. Returns how many.
+
+    Each fills a row of `pairs` (kept, absorbed) and of `costs` (error added, its worth).
+    `roots` starts as 0, 1, ... and ends naming the group that holds each one.
+    """
+    count = len(means)
+    following, last = np.empty(count, np.intp), np.empty(count, np.intp)
+    partner, seen = np.empty(count, np.intp), np.empty(count, np.intp)
+    price, added = np.empty(count), np.empty(count)
+    for a in range(count):
+        following[a], last[a], seen[a] = -1, a, -1
+    done = visit = 0
+    priced = -1
+    while done < len(pairs):
+        # A price goes stale when its partner merges, so the cheapest is looked at again.
+        a = visit
+        if visit >= count:
+            a = 0
+            for other in range(count):
+                a = other if price[other] < price[a] else a
+            if price[a] == np.inf:
+                break
+        if a == priced and visit >= count:
+            b = partner[a]
+            pairs[done, 0], pairs[done, 1] = a, b
+            costs[done, 0], costs[done, 1] = added[a], price[a]
+            done += 1
+            share = masses[b] / (masses[a] + masses[b])
+            for column in range(means.shape[1]):
+                means[a, column] += (means[b, column] - means[a, column]) * share
+            masses[a] += masses[b]
+            errors[a] += errors[b] + added[a]
+            price[b], following[last[a]], last[a] = np.inf, b, last[b]
+            while b >= 0:
+                roots[b], b = a, following[b]
+        price[a], seen[a], member = np.inf, visit, a
+        while member >= 0:
+            for neighbour in neighbours[member]:
+                b = roots[neighbour]
+                if seen[b] != visit:
+                    seen[b] = visit
+                    gap = squared_distance(means, a, means, b)
+                    cost = gap * masses[a] * (masses[b] / (masses[a] + masses[b]))
+                    felt = cost * compiled_worth(gap, errors[a] / masses[a] + errors[b] / masses[b])
+                    if felt < price[a]:
+                        price[a], added[a], partner[a] = felt, cost, b
+            member = following[member]
+        priced = a
+        visit += 1
+    return done
