@@ -6,7 +6,7 @@ import dask.array as da
 
 # Counted in values, so that every dtype gets the same blocks: 16 MiB of float32.
 BLOCK_VALUES = 2**22
-# A stored run of rows up to this many blocks long stays whole.
+# A stored run of rows up to this many blocks long stays whole: cutting it would move its rows.
 LONGEST_RUN = 4
 # Work on a sparse row holds about this many dense values, however few the row stores.
 _SPARSE_FLOOR = 128

@@ -33,10 +33,10 @@ def open_dataset(source: Any, **options: Any) -> Dataset:
         return source if chosen.weights is None else _with_weights(source, chosen)
     dataset = read_source(source, chosen)
     _check_options_applied(dataset, chosen)
-    _check_numbers(dataset)
+    _check_numbers(dataset.name, dataset.rows.dtype, dataset.rows.shape)
     if chosen.feature_dim is not None and dataset.grid is None:
         dataset = grids.flattened(dataset, chosen.feature_dim)
-    _check_shape(dataset)
+    _check_shape(dataset.name, dataset.rows.shape)
     if chosen.nodata is not None:
         dataset = replace(dataset, rows=grids.without_nodata(dataset.rows, [chosen.nodata]))
     if dataset.ids is not None:
@@ -54,25 +54,18 @@ def _check_options_applied(dataset: Dataset, options: ReadOptions) -> None:
 
 
 # Some of the wording below is what scikit-learn's estimator checks look for.
-def _check_numbers(dataset: Dataset) -> None:
-    name, dtype, shape = dataset.name, dataset.rows.dtype, dataset.rows.shape
+def _check_numbers(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {dtype}")
     if dtype.kind not in "biuf":
         held_values = "strings" if dtype.kind in "SUT" else f"values of dtype {dtype}"
         raise ValueError(f"{name} holds {held_values}, not numbers")
-    if shape[0] == 0:
-        raise ValueError(
-            f"{name} has no rows: 0 sample(s) (shape={shape}) while a minimum of 1 is required."
-        )
     if 0 in shape:
-        raise ValueError(
-            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
-        )
+        lack = "0 feature(s)" if shape[0] else "no rows: 0 sample(s)"
+        raise ValueError(f"{name} has {lack} (shape={shape}) while a minimum of 1 is required.")
 
 
-def _check_shape(dataset: Dataset) -> None:
-    name, shape = dataset.name, dataset.rows.shape
+def _check_shape(name: str, shape: tuple[int, ...]) -> None:
     if len(shape) == 1:
         raise ValueError(
             f"{name} is a 1D array of {shape[0]} values. Reshape your data: (-1, 1) for one "

@@ -11,15 +11,15 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.layers import ArrayBlockwiseDep, ArraySliceDep
+from dask.layers import ArraySliceDep
 from dask.utils import format_bytes
 
-from rpdask.graphs.run import active_client
+from rpdask.graphs.run import workers
 from rpdask.graphs.tasks import is_network_error
 from rpdask.io.chunking import LONGEST_RUN, block_rows, even_runs, joined, regroup, sparse_width
 from rpdask.io.location import printable
 
-Span = tuple[str, Callable[[Any], Any], slice]
+Span = tuple[str, Callable[[Any], Any], Any]
 
 
 @dataclass(frozen=True)
@@ -29,48 +29,61 @@ class Part:
     dtype: np.dtype
     # Takes a slice of rows; with over two dimensions, a tuple of slices.
     read: Callable[[Any], Any]
-    # Lengths of the runs of rows that are decoded whole. None where any row can be reached.
+    # Lengths of the runs of rows that are decoded whole, where they differ.
     runs: Sequence[int] | None = None
-    # The shape of a stored chunk, for a part with over two dimensions.
-    tile: tuple[int, ...] | None = None
+    # The shape of the chunks that are decoded whole. With neither, any row can be reached.
+    chunk: tuple[int, ...] | None = None
     # Set where `read` gives CSR.
     nonzeros: int | None = None
+
+    def runs_near(self, target: int) -> Sequence[int]:
+        step = max(1, self.chunk[0]) if self.chunk else 1
+        return self.runs or even_runs(self.shape[0], step * max(1, target // step))
 
 
 def stack(parts: list[Part], width: int | None = None) -> da.Array:
     """The rows of all parts. `width` sizes the blocks as for rows of that many values."""
-    parts = [part for part in parts if part.shape[0]] or parts[:1]
+    parts = [part for part in parts if part.shape[:1] != (0,)] or parts[:1]
     first = parts[0]
     for part in parts:
+        if not part.shape:
+            raise ValueError(f"{part.name} holds a single value, not rows")
         if part.shape[1:] != first.shape[1:]:
             raise ValueError(f"{part.name} has shape {part.shape}, but {first.name} {first.shape}")
     meta: Any = np.empty((0,) * len(first.shape), np.result_type(*{p.dtype for p in parts}))
+    if meta.ndim > 2:
+        return da.concatenate([_read_lazily(_Spans([p], _tiles(p)), meta) for p in parts])
     if first.nonzeros is not None:
         from scipy.sparse import csr_array
 
         meta, width = csr_array(meta), sparse_width(first.shape, first.nonzeros)
     target = block_rows(width or prod(first.shape[1:]))
-    if all(part.runs is None for part in parts):
+    if all(part.runs is None and part.chunk is None for part in parts):
         sizes = even_runs(sum(part.shape[0] for part in parts), target) or [0]
     else:
-        runs = (run for part in parts for run in part.runs or even_runs(part.shape[0], target))
-        sizes = joined(runs, target)
+        sizes = joined((run for part in parts for run in part.runs_near(target)), target)
     if max(sizes) > LONGEST_RUN * target and first.nonzeros is None:
         _require_room(first.name, max(sizes) * prod(first.shape[1:]) * meta.dtype.itemsize)
-    spans = _Spans(parts, (tuple(sizes), *((length,) for length in first.shape[1:])))
+    chunks = (tuple(sizes), *((length,) for length in first.shape[1:]))
+    return regroup(_read_lazily(_Spans(parts, chunks), meta), target)
+
+
+def _tiles(part: Part) -> tuple[tuple[int, ...], ...]:
+    limit = block_rows(1) * part.dtype.itemsize
+    return da.core.normalize_chunks("auto", part.shape, limit, part.dtype, part.chunk)
+
+
+def _read_lazily(spans: "_Spans", meta: Any) -> da.Array:
     axes = tuple(range(meta.ndim))
-    read = da.blockwise(
+    return da.blockwise(
         _read_block, axes, spans, axes, meta.dtype, None, name=spans.name, meta=meta,
         new_axes=dict(zip(axes, spans.chunks, strict=True)), align_arrays=False,
     )  # fmt: skip
-    return regroup(read, target)
 
 
 def _require_room(name: str, run_bytes: int) -> None:
     """Refuse a stored run that would kill every worker that tried to decode it."""
-    client = active_client()
-    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
-    limit = max((worker["memory_limit"] or inf for worker in workers), default=inf)
+    limit = max((each.memory if each.is_limited else inf for each in workers()), default=inf)
     if run_bytes > limit:
         raise ValueError(
             f"{name} has a chunk or row group of {format_bytes(run_bytes)} that must be decoded "
@@ -78,35 +91,41 @@ def _require_room(name: str, run_bytes: int) -> None:
         )
 
 
-class _Spans(ArrayBlockwiseDep):
-    """For each block, the pieces of parts that make it up."""
+class _Spans(ArraySliceDep):
+    """For each block, the pieces of parts that make it up.
+
+    Dask's public calls would put all parts into every task, or make every task at once.
+    """
 
     def __init__(self, parts: list[Part], chunks: tuple[tuple[int, ...], ...]) -> None:
         super().__init__(chunks)
         self.name = f"rpdask-read-{uuid4().hex}"
         self.readers = [(part.name, part.read) for part in parts]
         self.part_starts = [0, *accumulate(part.shape[0] for part in parts)]
-        self.block_starts = [0, *accumulate(chunks[0])]
 
     def __dask_tokenize__(self) -> str:
         return self.name
 
     def __getitem__(self, index: tuple[int, ...]) -> list[Span]:
-        start, stop = self.block_starts[index[0] : index[0] + 2]
-        spans = []
+        where = super().__getitem__(index)
+        if len(where) > 2:
+            return [(*self.readers[0], where)]
+        start, stop, spans = where[0].start, where[0].stop, []
         while start < stop:
             part = bisect_right(self.part_starts, start) - 1
             offset, end = self.part_starts[part], min(stop, self.part_starts[part + 1])
-            spans.append((*self.readers[part], slice(start - offset, end - offset)))
+            name, read = self.readers[part]
+            rows = slice(start - offset, end - offset)
+            spans.append((f"{name}, rows {rows.start} to {rows.stop - 1}", read, rows))
             start = end
         return spans
 
 
 def _read_block(spans: list[Span], dtype: np.dtype) -> Any:
     pieces = []
-    for name, read, rows in spans:
-        with reading(f"{name}, rows {rows.start} to {rows.stop - 1}"):
-            pieces.append(read(rows).astype(dtype, copy=False))
+    for name, read, where in spans:
+        with reading(name):
+            pieces.append(read(where).astype(dtype, copy=False))
     if len(pieces) == 1:
         return pieces[0]
     if isinstance(pieces[0], np.ndarray):
@@ -131,30 +150,3 @@ def reading(name: str) -> Iterator[None]:
         # A traceback would print the library's own message, with any URL in full.
         origin = None if "://" in str(error) else error
         raise kind(cause if cause.startswith(name) else f"{name}: {cause}") from origin
-
-
-def lazy(parts: list[Part]) -> da.Array:
-    """As `stack`, for parts of any number of dimensions."""
-    if not parts[0].shape:
-        raise ValueError(f"{parts[0].name} holds a single value, not rows")
-    if len(parts[0].shape) <= 2:
-        return stack(parts)
-    return da.concatenate([_tiled(part) for part in parts])
-
-
-def _tiled(part: Part) -> da.Array:
-    limit = block_rows(1) * part.dtype.itemsize
-    chunks = da.core.normalize_chunks(
-        "auto", part.shape, limit, part.dtype, previous_chunks=part.tile
-    )
-    axes = tuple(range(len(part.shape)))
-    return da.blockwise(
-        _read_tile, axes, ArraySliceDep(chunks), axes, part.name, None, part.read, None,
-        name=f"rpdask-read-{uuid4().hex}", meta=np.empty((0,) * len(axes), part.dtype),
-        new_axes=dict(zip(axes, chunks, strict=True)), align_arrays=False,
-    )  # fmt: skip
-
-
-def _read_tile(where: tuple[slice, ...], name: str, read: Callable[[Any], Any]) -> np.ndarray:
-    with reading(name):
-        return read(where)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 FORMATS = {
     "zarr": Reader("zarr.stores", wrappers=("zip",), named_arrays=True),
     "npy": Reader("arrays.npy"),
-    "npz": Reader("arrays.npz", named_arrays=True),
+    "npz": Reader("arrays.npy", named_arrays=True),
     "hdf5": Reader("arrays.hdf5", ("h5py",), ("h5", "hdf", "h5ad"), named_arrays=True),
     "netcdf": Reader("arrays.labelled", ("h5netcdf", "xarray"), ("nc",), named_arrays=True),
     "mat": Reader("arrays.tinyblas"),

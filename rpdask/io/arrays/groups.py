@@ -11,7 +11,7 @@ import numpy as np
 
 from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
-from rpdask.io.parts import Part, lazy, stack
+from rpdask.io.parts import Part, stack
 
 # The array at a path in the hierarchy.
 PartAt = Callable[[str], Part]
@@ -21,10 +21,7 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     options = resolved(root, name, options)
     path = str(options.array)
     node = root[path] if path else root
-    if hasattr(node, "shape"):
-        rows = lazy([part_at(path)])
-    else:
-        rows = stack([_csr_part(node, f"{name}/{path}", path, part_at)])
+    part = _csr_part(node, f"{name}/{path}", path, part_at) if _is_sparse(node) else part_at(path)
 
     def vector(key: Any) -> da.Array | None:
         """An array beside the rows, or one of AnnData's `obs` columns."""
@@ -32,7 +29,7 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
             if place in root and _encoding(root[place]) == "nullable-string-array":
                 place += "/values"
             if place in root and hasattr(root[place], "shape"):
-                return lazy([part_at(place)])
+                return stack([part_at(place)])
         return None
 
     id_column = options.id_column
@@ -43,7 +40,7 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     if options.id_column is not None and ids is None:
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
     columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
-    return Dataset(rows, vector(options.weights), ids, columns)
+    return Dataset(stack([part]), vector(options.weights), ids, columns)
 
 
 def resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:

@@ -11,7 +11,6 @@ import numpy as np
 
 from rpdask.io.arrays.groups import read_group
 from rpdask.io.arrays.raw import RawArray
-from rpdask.io.chunking import even_runs
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
@@ -61,14 +60,12 @@ def _part(file: Location, root: h5py.File, path: str) -> Part:
         return Part(name, array.shape, np.dtype(object), partial(_read, file, path))
     if _is_plain(array, root):
         # Outside h5py, whose one lock lets a single thread read at a time.
-        read = RawArray(file, array.id.get_offset(), array.shape, array.dtype)
-        return Part(name, array.shape, array.dtype, read)
-    filtered = array.chunks and array.id.get_create_plist().get_nfilters()
-    runs = even_runs(array.shape[0], array.chunks[0]) if filtered else None
+        return RawArray(file, array.id.get_offset(), array.shape, array.dtype).part()
+    seekable = array.ndim <= 2 and not array.id.get_create_plist().get_nfilters()
     # Chunks of whole rows go straight into the block, sooner than through the chunk cache.
     whole_rows = array.chunks and array.chunks[1:] == array.shape[1:]
-    through_h5py = partial(_read, file, path, rdcc_nbytes=0 if whole_rows else None)
-    return Part(name, array.shape, array.dtype, through_h5py, runs, array.chunks)
+    read = partial(_read, file, path, rdcc_nbytes=0 if whole_rows else None)
+    return Part(name, array.shape, array.dtype, read, chunk=None if seekable else array.chunks)
 
 
 def _loaded_part(root: h5py.File, path: str) -> Part:

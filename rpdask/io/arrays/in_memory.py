@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode
 
-from rpdask.graphs.run import compute
 from rpdask.io.chunking import block_rows, even_runs, regroup, sparse_width
 
 
@@ -69,7 +68,8 @@ def held(array: Any, sizes: Any) -> da.Array:
 def from_dask(array: da.Array) -> da.Array:
     if array.ndim == 0:
         raise ValueError("X is a single value, not rows")
-    array = _with_known_chunks(array)
+    if any(map(isnan, array.shape)):
+        array = array.copy().compute_chunk_sizes()
     if array.ndim > 2 or not array.size:
         return array
     if is_sparse(array._meta):
@@ -79,21 +79,3 @@ def from_dask(array: da.Array) -> da.Array:
     if isinstance(array._meta, np.ma.MaskedArray):
         array = da.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
     return regroup(array, block_rows(prod(array.shape[1:])))
-
-
-def _with_known_chunks(array: da.Array) -> da.Array:
-    if not any(map(isnan, array.shape)):
-        return array
-    boxes = array.map_blocks(_boxed_shape, chunks=(1,) * array.ndim, meta=np.empty(0, object))
-    (shapes,) = compute("open", boxes)
-    chunks = [
-        tuple(shape[axis] for shape in np.moveaxis(shapes, axis, -1)[(0,) * (array.ndim - 1)])
-        for axis in range(array.ndim)
-    ]
-    return da.Array(array.dask, array.name, tuple(chunks), meta=array._meta)
-
-
-def _boxed_shape(block: Any) -> np.ndarray:
-    box = np.empty((1,) * block.ndim, object)
-    box.flat[0] = block.shape
-    return box

@@ -1,22 +1,29 @@
-"""NumPy's .npy files."""
+"""NumPy's .npy files, and .npz archives of them, SciPy's sparse ones included."""
 
-from typing import IO
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
+from numpy.lib.npyio import NpzFile
 
+from rpdask.io.arrays.groups import choose
+from rpdask.io.arrays.in_memory import as_csr
 from rpdask.io.arrays.raw import RawArray
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
-from rpdask.io.parts import Part, lazy, reading
+from rpdask.io.parts import Part, reading, stack
 
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
-    return [Dataset(lazy([_part(file) for file in files]))]
+    if options.format == "npz":
+        return [_read_archive(file, options) for file in files]
+    return [Dataset(stack([_part(file) for file in files]))]
 
 
-def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether the order is Fortran's, and the dtype."""
     if npy_format.read_magic(stream) == (1, 0):
         return npy_format.read_array_header_1_0(stream)
@@ -24,8 +31,41 @@ def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def _part(file: Location) -> Part:
+    # No header is longer, and a remote file would otherwise read far ahead.
     with reading(file.name), file.open(block_size=2**16) as stream:
-        shape, fortran, dtype = read_header(stream)
+        shape, fortran, dtype = _read_header(stream)
         if dtype.hasobject:
             raise ValueError("it holds pickled objects, not numbers")
         return RawArray(file, stream.tell(), shape, dtype, fortran).part()
+
+
+def _read_archive(file: Location, options: ReadOptions) -> Dataset:
+    with reading(file.name), file.open() as stream, NpzFile(stream) as archive:
+        parts = {}
+        for name in archive.files:
+            shape, _, dtype = _read_header(archive.zip.open(f"{name}.npy"))  # type: ignore[union-attr]
+            parts[name] = Part(file.name, shape, dtype, partial(_member, file, name), chunk=shape)
+        if {"format", "shape", "data"} <= parts.keys():
+            shape, values = tuple(archive["shape"].tolist()), parts["data"]
+            matrix = replace(values, shape=shape, read=partial(_sparse, file), chunk=shape)
+            return Dataset(stack([replace(matrix, nonzeros=values.shape[0])]))
+    name = choose(file.name, [key for key in parts if len(parts[key].shape) > 1], options.array)
+    weights, ids = (
+        stack([parts[key]]) if isinstance(key, str) and key in parts else None
+        for key in (options.weights, options.id_column)
+    )
+    return Dataset(stack([parts[name]]), weights, ids)
+
+
+def _member(file: Location, name: str, where: Any) -> np.ndarray:
+    with file.open() as stream, NpzFile(stream) as archive:
+        return archive[name][where]
+
+
+def _sparse(file: Location, rows: slice) -> Any:
+    from scipy.sparse import load_npz
+
+    with file.open() as stream:
+        matrix = as_csr(load_npz(stream))
+    matrix.check_format()
+    return matrix[rows]

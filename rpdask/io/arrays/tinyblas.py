@@ -10,7 +10,6 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
-from rpdask.io.tables import precision
 from rpdask.io.text import Lines, cut
 
 _MATLAB = (b"MATLAB", b"# Created by Octave")
@@ -23,20 +22,14 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
 def _matrix(file: Location, encoding: str | None) -> da.Array:
     count, width = _shape(file, encoding)
     (pieces,) = persist("parse", [dask.delayed(_numbers)(lines) for lines in cut(file, encoding)])
-    (outlines,) = compute("open", [dask.delayed(_outline)(piece) for piece in pieces])
-    sizes, verdicts = zip(*outlines, strict=True)
+    (sizes,) = compute("open", [dask.delayed(len)(piece) for piece in pieces])
     if (found := sum(sizes) - 2) != count * width:
         raise ValueError(f"{file} states {count} rows of {width} values, but holds {found} values")
     if not found:
         return da.empty((count, width))
-    values = da.concatenate(
-        [
-            da.from_delayed(piece, (size,), np.float64)
-            for piece, size in zip(pieces, sizes, strict=True)
-        ]
-    )
-    values = values[2:].astype(precision.float_type(verdicts))
-    return values.rechunk(block_rows(width) * width, method="tasks").reshape(count, width)
+    vectors = [da.from_delayed(p, (size,), float) for p, size in zip(pieces, sizes, strict=True)]
+    values = da.concatenate(vectors)[2:].rechunk(block_rows(width) * width, method="tasks")
+    return values.reshape(count, width)
 
 
 def _shape(file: Location, encoding: str | None) -> tuple[int, int]:
@@ -53,10 +46,6 @@ def _shape(file: Location, encoding: str | None) -> tuple[int, int]:
             f"{file} is not tinyBLAS text: it must start with its row and column counts"
         )
     return int(counts[0]), int(counts[1])
-
-
-def _outline(numbers: np.ndarray) -> tuple[int, bool | None]:
-    return len(numbers), precision.evidence(numbers)
 
 
 def _numbers(lines: Lines) -> np.ndarray:

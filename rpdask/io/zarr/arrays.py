@@ -13,7 +13,6 @@ import zarr
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import LocalStore
 
-from rpdask.io.chunking import even_runs
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part
 from rpdask.io.zarr.chunks import direct_reader
@@ -32,9 +31,8 @@ def zarr_part(array: zarr.Array, name: str, options: ReadOptions) -> Part:
         if array.shards and by_rows:
             read = partial(_read_shards, array)
     direct = direct_reader(array, fill_rows=options.fill_missing or not by_rows)
-    seekable = direct is not None and direct.codec is None
-    runs = None if seekable else even_runs(array.shape[0], array.chunks[0])
-    return Part(name, array.shape, array.dtype, direct or read, runs, array.chunks)
+    chunk = None if direct and direct.codec is None else array.chunks
+    return Part(name, array.shape, array.dtype, direct or read, chunk=chunk)
 
 
 def refuse_absent_rows(array: zarr.Array, name: str, feature_axis: int | None) -> None:

@@ -10,7 +10,7 @@ from rpdask.io.arrays.groups import read_group, resolved
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, printable
 from rpdask.io.options import ReadOptions
-from rpdask.io.parts import Part, lazy, reading
+from rpdask.io.parts import Part, reading, stack
 from rpdask.io.zarr.arrays import zarr_part
 
 _ENCODINGS = ("scale_factor", "add_offset", "missing_value", "nodata", "nodatavals")
@@ -41,7 +41,7 @@ def _read_node(node: Any, name: str, options: ReadOptions) -> Dataset:
             raise ValueError(f"{name} has packed or nodata values: open its group and set array")
         if isinstance(options.feature_dim, str) or options.array is not None:
             raise ValueError(f"{name} is one array: names of arrays and dimensions need a group")
-        return Dataset(lazy([zarr_part(node, name, options)]))
+        return Dataset(stack([zarr_part(node, name, options)]))
     if _needs_xarray(node, name, options):
         from rpdask.io.arrays import labelled
 
