@@ -14,6 +14,7 @@ from rpdask.io.arrays import grids
 from rpdask.io.arrays.in_memory import held
 from rpdask.io.chunking import with_row_chunks
 from rpdask.io.dataset import Dataset
+from rpdask.io.fingerprints import Fingerprint, attach
 from rpdask.io.options import ReadOptions
 from rpdask.io.readers import is_path, is_paths, locate, read_source
 
@@ -39,6 +40,8 @@ def open_dataset(source: Any, **options: Any) -> Dataset:
     _check_shape(dataset.name, dataset.rows.shape)
     if chosen.nodata is not None:
         dataset = replace(dataset, rows=grids.without_nodata(dataset.rows, [chosen.nodata]))
+    if dataset.locations:
+        attach(dataset.rows, Fingerprint.of(dataset.locations))
     if dataset.ids is not None:
         dataset = replace(dataset, ids=_per_row(dataset.ids, dataset, "id_column"))
     if dataset.weights is not None:
@@ -86,6 +89,7 @@ def _with_weights(dataset: Dataset, options: ReadOptions) -> Dataset:
         except FileNotFoundError as error:
             raise ValueError(f"weights: {error}, nor a column of {dataset.name}") from None
         weights = _per_row(stored.rows, dataset, "weights")
+        attach(weights, Fingerprint.of(stored.locations))
         return replace(dataset, weights=weights, locations=dataset.locations + stored.locations)
     source = getattr(source, "data", source) if hasattr(source, "dims") else source
     if not isinstance(source, da.Array):
