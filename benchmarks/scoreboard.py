@@ -20,7 +20,7 @@ from typing import Any
 from benchmarks.harness import arguments, print_table
 from benchmarks.tools import SLOW, TOOLS, tool_named
 from benchmarks.trial import Trial
-from benchmarks.workloads import QUICK, WORKLOADS
+from benchmarks.workloads import EVERYDAY, QUICK, WORKLOADS
 
 Result = dict[str, Any]
 Boards = dict[str, list[Result]]
@@ -31,7 +31,7 @@ DEFAULT_TOOLS = ["rpdask", "rpdask-8", *list(TOOLS)[1:]]
 def parse() -> argparse.Namespace:
     parser = arguments(__doc__)
     add = parser.add_argument
-    add("--workloads", nargs="+", default=list(WORKLOADS), choices=WORKLOADS)
+    add("--workloads", nargs="+", default=EVERYDAY, choices=WORKLOADS)
     add("--tools", nargs="+", default=DEFAULT_TOOLS, help=f"{', '.join(TOOLS)}, rpdask-MAX_ITER")
     add("--skip-slow", action="store_true", help=f"leave out {', '.join(SLOW)}")
     add("-k", type=int, help="in place of each workload's own")

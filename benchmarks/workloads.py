@@ -37,6 +37,16 @@ def fashion_mnist() -> np.ndarray:
     return np.concatenate(pixels).reshape(-1, 28 * 28)
 
 
+def fashion_crops() -> np.ndarray:
+    """Every 12 x 12 crop at a stride of 3, less those that are nearly flat."""
+    images, kept = fashion_mnist().reshape(-1, 28, 28), []
+    for some in np.array_split(images, 70):
+        windows = np.lib.stride_tricks.sliding_window_view(some, (12, 12), axis=(1, 2))
+        crops = windows[:, ::3, ::3].reshape(-1, 144).astype(np.float32)
+        kept.append(crops[crops.std(axis=1) > 20])
+    return np.concatenate(kept)
+
+
 def model_weights(model: str, tensor: str) -> np.ndarray:
     from huggingface_hub import hf_hub_download
     from safetensors import safe_open
@@ -112,7 +122,9 @@ WORKLOADS = {
     workload.name: workload
     for workload in (
         *(made(name, mixture) for name, mixture in MIXTURES.items()),
+        made("rarest", Mixture(2_000_000, 64, 200, sd=0.25, skew=2.0)),
         Workload("fashion", 100, fashion_mnist),
+        Workload("crops", 65_536, fashion_crops),
         embeddings("gpt2", 256, "openai-community/gpt2", "wte.weight"),
         embeddings("xlmr", 1000, "FacebookAI/xlm-roberta-base", f"roberta.{_WORDS}"),
         embeddings("minilm", 200, "sentence-transformers/all-MiniLM-L6-v2", _WORDS),
@@ -121,6 +133,9 @@ WORKLOADS = {
         Workload("patches", 256, photograph_patches),
     )
 }
+
+# Most peers would take hours on `crops`, which has a benchmark of its own.
+EVERYDAY = [name for name in WORKLOADS if name != "crops"]
 
 # Small enough to check in seconds that a benchmark runs.
 QUICK = made("quick", Mixture(5000, 32, 8, sd=0.283))
