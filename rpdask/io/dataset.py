@@ -16,6 +16,8 @@ class Grid:
     dimensions: tuple[str, ...]
     # xarray's coordinates on those dimensions; None for a plain array.
     coords: Any = None
+    # Attributes that place the grid on the earth, for every array that is laid out on it.
+    attrs: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Dataset:
     grid: Grid | None = None
     # The files or stores that the rows are read from.
     locations: tuple[Location, ...] = field(default=(), repr=False)
+    # Where the ids are from, in words for a summary.
+    id_column: str | None = None
+    # The files whose row of totals was left out.
+    dropped_totals: tuple[str, ...] = ()
 
     def unflatten(self, per_row: Any) -> Any:
         """A value for each row, laid out in the source's other dimensions."""
@@ -41,4 +47,6 @@ class Dataset:
             return shaped
         import xarray
 
-        return xarray.DataArray(shaped, self.grid.coords, self.grid.dimensions)
+        return xarray.DataArray(
+            shaped, self.grid.coords, self.grid.dimensions, attrs=self.grid.attrs
+        )

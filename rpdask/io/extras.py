@@ -7,8 +7,10 @@ from typing import Any
 _EXTRAS = {
     "h5netcdf": "xarray",
     "h5py": "hdf5",
+    "hdf5plugin": "hdf5",
     "pandas": "tables",
     "pyarrow": "tables",
+    "rasterio": "raster",
     "s3fs": "s3",
     "xarray": "xarray",
 }
@@ -37,6 +39,8 @@ class Reader:
     wrappers: tuple[str, ...] = ()
     # Whether the option `array` can choose among several.
     named_arrays: bool = False
+    # For a format that is a whole folder: names in it, any of which tells the format.
+    markers: tuple[str, ...] = ()
 
     def load(self) -> Any:
         for library in self.libraries:

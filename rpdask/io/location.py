@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from glob import has_magic
 from typing import IO, Any
@@ -11,7 +12,13 @@ from typing import IO, Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from rpdask.io import filesystems
 from rpdask.io.extras import require
+from rpdask.io.filesystems import RemoteFolders
+
+# In a folder, these start the names of hidden files and of a writer's bookkeeping.
+_NOT_DATA = (".", "_")
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
 def printable(text: Any) -> str:
@@ -31,6 +38,12 @@ class Location:
     path: str
     name: str
 
+    def __post_init__(self) -> None:
+        # fsspec parts every path at "/", and `os.path` on Windows does not.
+        if _WINDOWS_PATH.match(self.path):
+            object.__setattr__(self, "path", self.path.replace("\\", "/"))
+            object.__setattr__(self, "name", self.name.replace("\\", "/"))
+
     @classmethod
     def of(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "Location":
         if isinstance(path, Location):
@@ -45,6 +58,8 @@ class Location:
         # A cached listing would hide what was written since.
         options = {"use_listings_cache": False, **(storage_options or {})}
         fs, inner = fsspec.url_to_fs(text, **options)
+        if (scheme := text.partition("://")[0]) in filesystems.WITH_FOLDERS:
+            fs = RemoteFolders(scheme, fs.storage_options)
         return cls(fs, inner.rstrip("/"), printable(text))
 
     def __repr__(self) -> str:
@@ -91,12 +106,14 @@ class Location:
 
     def make_folder(self) -> None:
         # An object store has no folders, and would make a bucket.
-        if self.local:
-            os.makedirs(self.path, exist_ok=True)
+        if self.local or isinstance(self.fs, RemoteFolders):
+            self.fs.makedirs(self.path, exist_ok=True)
 
     def remove(self) -> None:
         """Delete the file or folder, if there is one. fsspec's `rm` would take it for a glob."""
-        if not self.local:
+        if isinstance(self.fs, RemoteFolders):
+            self.fs.rm(self.path)
+        elif not self.local:
             for path in self.fs.find(self.path):
                 self.fs.rm_file(path)
         elif os.path.isdir(self.path):
@@ -119,19 +136,45 @@ class Location:
         # A web server need not answer for the folder of a Zarr store.
         if self.exists() or self.is_zarr():
             return [self]
-        found = self.fs.glob(self.path) if has_magic(self.path) and not self._has_query else []
+        found = set(self._glob())
         if not found:
             raise FileNotFoundError(f"{self}: no such file or folder")
         return self._in_order(found)
 
-    def files(self) -> list["Location"]:
-        """Itself if it is a file, else the files below it, less hidden and bookkeeping ones."""
-        if self.fs.isfile(self.path):
-            return [self]
-        below = self.fs.find(self.path)
-        return self._in_order([p for p in below if not re.search(r"/[._]", p[len(self.path) :])])
+    def _glob(self) -> Iterable[str]:
+        if self.local:
+            # On a Windows share, the server's name is no folder.
+            drive, rest = os.path.splitdrive(self.path)
+            return filesystems.glob(f"{drive}/", rest.strip("/").split("/"))
+        if self._has_query or not has_magic(self.path):
+            return ()
+        return (
+            path
+            for path in self.fs.glob(self.path)
+            if all(
+                any(filesystems.matches(name, part) for part in self.path.split("/"))
+                for name in path.split("/")
+                if name.startswith(".")
+            )
+        )
 
-    def _in_order(self, paths: list[str]) -> list["Location"]:
+    def files(self, skipped: tuple[str, ...] = _NOT_DATA) -> list["Location"]:
+        """Itself if it is a file, else the files below it, through links.
+
+        Files and folders whose names start with one of `skipped` are left out.
+        """
+        if self.local and os.path.isdir(self.path):
+            below = filesystems.walk(self.path, skipped)
+            return self._in_order(path for path, is_folder in below if not is_folder)
+        if self.local or self.fs.isfile(self.path):
+            return [self]
+        return self._in_order(
+            path
+            for path in self.fs.find(self.path)
+            if not any(name.startswith(skipped) for name in path[len(self.path) :].split("/"))
+        )
+
+    def _in_order(self, paths: Iterable[str]) -> list["Location"]:
         paths = sorted(paths, key=_numbers_by_value)
         names = paths if self.local else [printable(self.fs.unstrip_protocol(p)) for p in paths]
         return [Location(self.fs, path, name) for path, name in zip(paths, names, strict=True)]

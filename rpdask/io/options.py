@@ -19,10 +19,12 @@ class ReadOptions:
         default=None, metadata={"help": "the format, where the name does not tell it"}
     )
     array: str | None = field(
-        default=None, metadata={"help": "the array in a group, HDF5, AnnData or .npz file"}
+        default=None,
+        metadata={"help": "the array in a group, or in an HDF5, NetCDF, .npz or safetensors file"},
     )
     columns: list[str] | None = field(
-        default=None, metadata={"help": "the feature columns of a table"}
+        default=None,
+        metadata={"help": "the feature columns of a table, or the variables or bands of a grid"},
     )
     id_column: str | None = field(default=None, metadata={"help": "the column that names the rows"})
     weights: Any = field(
@@ -36,7 +38,7 @@ class ReadOptions:
         default=None, metadata={"help": "a value that marks its row as invalid"}
     )
     fill_missing: bool = field(
-        default=False, metadata={"help": "read absent Zarr chunks as the fill value"}
+        default=False, metadata={"help": "read absent Zarr or HDF5 chunks as the fill value"}
     )
     header: bool | None = field(
         default=None, metadata={"help": "whether a CSV file starts with column names"}
