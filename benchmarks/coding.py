@@ -167,13 +167,13 @@ def zarr_to_zarr(problem: Problem, repeats: int) -> tuple[float, float]:
     import zarr
 
     from benchmarks.scale import megabytes
-    from rpdask.coding.settings import Penalty
+    from rpdask.coding.settings import CodingSettings
     from rpdask.io import open_dataset
     from rpdask.jobs.placement import Placement
     from rpdask.jobs.startup import connect
     from rpdask.results.codes import write_codes
 
-    (n, d), penalty = problem.signals.shape, Penalty(problem.alpha)
+    (n, d), penalty = problem.signals.shape, CodingSettings(problem.alpha)
     with (
         tempfile.TemporaryDirectory() as folder,
         connect(Placement(workers=threads(), threads=1)) as client,

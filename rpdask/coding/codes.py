@@ -18,11 +18,6 @@ class Codes(NamedTuple):
     gaps: np.ndarray
 
     @classmethod
-    def from_dense(cls, codes: np.ndarray, objectives: np.ndarray, gaps: np.ndarray) -> "Codes":
-        matrix = sparse.csr_array(codes)
-        return cls(matrix.data, matrix.indices, matrix.indptr, objectives, gaps)
-
-    @classmethod
     def stack(cls, parts: Sequence["Codes"]) -> "Codes":
         if len(parts) == 1:
             return parts[0]
@@ -35,6 +30,9 @@ class Codes(NamedTuple):
         # Given wide starts, SciPy would search the indices to learn whether they can be narrow.
         starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
         return sparse.csr_matrix((self.values, self.indices, starts), shape)
+
+    def missed(self, tol: float) -> np.ndarray:
+        return np.flatnonzero(~(self.gaps <= tol))
 
     def replacing(self, rows: np.ndarray, better: "Codes", n_atoms: int) -> "Codes":
         order = np.arange(len(self.gaps))

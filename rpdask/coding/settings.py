@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
+
+from rpdask.checks import require_choice, require_count
 
 
 @dataclass(frozen=True)
-class Penalty:
+class CodingSettings:
     """Minimise |x @ atoms - signal|^2 / 2 + alpha * |x|_1 + l2 * |x|^2 / 2."""
 
     alpha: float
@@ -21,9 +23,7 @@ class Penalty:
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")
             object.__setattr__(self, name, float(value))
-        if self.positive not in (False, True):
-            raise ValueError(f"positive must be True or False, not {self.positive!r}")
-        object.__setattr__(self, "positive", bool(self.positive))
+        require_choice(self, "positive", (False, True))
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,10 @@ class LearningSettings:
 
     def __post_init__(self) -> None:
         for name, least in (("n_components", 1), ("max_iter", 0), ("seed", 0)):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-                raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-            object.__setattr__(self, name, int(value))
+            require_count(self, name, least)
         for name in ("alpha", "l2", "positive"):
             object.__setattr__(self, name, getattr(self.penalty, name))
 
     @property
-    def penalty(self) -> Penalty:
-        return Penalty(self.alpha, self.l2, self.positive)
+    def penalty(self) -> CodingSettings:
+        return CodingSettings(self.alpha, self.l2, self.positive)

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rpdask.graphs.blas import one_blas_thread
-
 
 def dense(block: Any) -> np.ndarray:
     return block.toarray() if sparse.issparse(block) else block
@@ -15,12 +13,10 @@ def dense(block: Any) -> np.ndarray:
 
 def require_finite(block: Any, start: int) -> None:
     """`start` is the number of the block's first row."""
-    n_features = block.shape[1]
-    # BLAS's own threads would go on spinning, on the cores that the solver is about to need.
-    with np.errstate(invalid="ignore"), one_blas_thread:
-        finite = np.isfinite(block @ np.full(n_features, 1 / n_features))
-    if not finite.all():
-        raise ValueError(f"row {start + finite.argmin()} holds NaN or inf")
+    if not np.isfinite(block.data if sparse.issparse(block) else block).all():
+        with np.errstate(invalid="ignore"):
+            invalid = np.isnan((block * 0).sum(axis=1))
+        raise ValueError(f"row {start + invalid.argmax()} holds NaN or inf")
 
 
 def dense_signal(signal: Any, n_features: int) -> np.ndarray:

@@ -2,10 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from math import inf
+from typing import Any, NamedTuple
 
 from rpdask.coding.codes import Codes
 
@@ -14,8 +12,7 @@ class ConvergenceWarning(UserWarning):
     """Some codes are not proved to be within `tol` of the optimum."""
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(NamedTuple):
     rows: int
     nonzeros: int
     # The sum of the rows' objectives.
@@ -23,30 +20,18 @@ class Tally:
     worst_gap: float
     # How many rows missed the tolerance, and the first of them.
     unconverged: int
-    first_unconverged: int | None
+    first_unconverged: float
 
     @classmethod
     def of(cls, codes: Codes, tol: float, start: int = 0) -> "Tally":
-        missed = np.flatnonzero(~(codes.gaps <= tol))
-        return cls(
-            rows=len(codes.gaps),
-            nonzeros=len(codes.values),
-            objective=float(codes.objectives.sum()),
-            worst_gap=float(codes.gaps.max()),
-            unconverged=len(missed),
-            first_unconverged=start + int(missed[0]) if len(missed) else None,
-        )
+        missed = codes.missed(tol)
+        sums = len(codes.gaps), len(codes.values), float(codes.objectives.sum())
+        return cls(*sums, codes.gaps.max(), len(missed), start + min(missed, default=inf))
 
     @classmethod
     def merge(cls, parts: list["Tally"]) -> "Tally":
-        return cls(
-            rows=sum(part.rows for part in parts),
-            nonzeros=sum(part.nonzeros for part in parts),
-            objective=sum(part.objective for part in parts),
-            worst_gap=max(part.worst_gap for part in parts),
-            unconverged=sum(part.unconverged for part in parts),
-            first_unconverged=next((p.first_unconverged for p in parts if p.unconverged), None),
-        )
+        rows, nonzeros, objectives, gaps, missed, firsts = zip(*parts, strict=True)
+        return cls(sum(rows), sum(nonzeros), sum(objectives), max(gaps), sum(missed), min(firsts))
 
     def report(self, warn: Callable[..., Any] = warnings.warn) -> None:
         if self.unconverged:

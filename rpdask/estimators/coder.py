@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from rpdask.coding import encoding
-from rpdask.coding.lasso import Lasso
-from rpdask.coding.settings import Penalty
+from rpdask.coding.settings import CodingSettings
 from rpdask.coding.signals import dense_signal
-from rpdask.dictionaries import atoms_of
+from rpdask.coding.solvers.lasso import Lasso
 from rpdask.estimators.features import FeatureAware
 from rpdask.graphs.executor import in_process
 from rpdask.graphs.run import compute
 from rpdask.io import open_dataset
+from rpdask.operations import coding
 
 
 def unwrapped(source: Any, name: str) -> Any:
@@ -45,8 +45,7 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureAware):
         """
         lasso, dataset = self._lasso(), open_dataset(X)
         self._require_features(dataset, lasso.n_features)
-        encode = encoding.encode_in_memory if dataset.in_memory else encoding.encode
-        return encode(dataset.rows, lasso)
+        return coding.encode(dataset, lasso)
 
     def inverse_transform(self, X: Any) -> Any:
         """The signals that the codes X stand for: dense, and lazy unless X is in memory."""
@@ -72,8 +71,8 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureAware):
         atoms, asked = self._atoms(), (self.alpha, self.l2, self.positive, self.tol)
         kept, lasso = getattr(self, "_kept", (None, None))
         if lasso is None or kept != asked or not np.array_equal(lasso.atoms, atoms):
-            penalty = Penalty(*asked)
-            lasso = Lasso(atoms_of(atoms), penalty)
+            penalty = CodingSettings(*asked)
+            lasso = Lasso(coding.atoms_of(atoms), penalty)
             self._kept = asked, lasso
         return lasso
 

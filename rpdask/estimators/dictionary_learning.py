@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from rpdask.coding.dictionary import Dictionary
-from rpdask.coding.settings import LearningSettings, Penalty
-from rpdask.dictionaries import learn_dictionary
+from rpdask.coding.learning.learner import Dictionary
+from rpdask.coding.settings import CodingSettings, LearningSettings
 from rpdask.estimators.coder import Coder, unwrapped
-from rpdask.graphs.executor import in_process
 from rpdask.io import open_dataset
+from rpdask.operations.coding import learn
 
 
 class DictionaryLearning(Coder):
@@ -41,9 +40,9 @@ class DictionaryLearning(Coder):
         n_components: int | None = None,
         alpha: float = 1.0,
         *,
-        l2: float = Penalty.l2,
-        positive: bool = Penalty.positive,
-        tol: float = Penalty.tol,
+        l2: float = CodingSettings.l2,
+        positive: bool = CodingSettings.positive,
+        tol: float = CodingSettings.tol,
         init: Any = None,
         max_iter: int = LearningSettings.max_iter,
         random_state: Any = None,
@@ -59,7 +58,7 @@ class DictionaryLearning(Coder):
 
     def fit(self, X: Any, y: Any = None) -> "DictionaryLearning":
         """X is anything that `rpdask.open_array` takes, of any size."""
-        Penalty(self.alpha, self.l2, self.positive, self.tol)
+        CodingSettings(self.alpha, self.l2, self.positive, self.tol)
         dataset, seed = open_dataset(X), self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
@@ -67,10 +66,7 @@ class DictionaryLearning(Coder):
         settings = LearningSettings(
             n_components, self.alpha, self.l2, self.positive, self.max_iter, seed
         )
-        init = unwrapped(self.init, "init")
-        with in_process(dataset.in_memory):
-            dictionary = learn_dictionary(dataset.rows, settings, init=init)
-        return self._hold(dictionary, dataset.columns)
+        return self._hold(learn(dataset, settings, unwrapped(self.init, "init")), dataset.columns)
 
     def save(self, path: Any, overwrite: bool = False) -> None:
         """Store the dictionary as a Zarr group, for `rpdask.load` and `rpdask encode`."""

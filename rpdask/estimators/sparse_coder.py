@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from rpdask.coding.encoding import held_blocks
-from rpdask.coding.settings import Penalty
+from rpdask.coding.settings import CodingSettings
 from rpdask.coding.signals import require_finite
-from rpdask.dictionaries import atoms_of
 from rpdask.estimators.coder import Coder, unwrapped
 from rpdask.io import open_dataset
+from rpdask.operations.coding import atoms_of
 
 
 class SparseCoder(Coder):
@@ -33,9 +33,9 @@ class SparseCoder(Coder):
         dictionary: Any,
         alpha: float = 1.0,
         *,
-        l2: float = Penalty.l2,
-        positive: bool = Penalty.positive,
-        tol: float = Penalty.tol,
+        l2: float = CodingSettings.l2,
+        positive: bool = CodingSettings.positive,
+        tol: float = CodingSettings.tol,
     ) -> None:
         self.dictionary = dictionary
         self.alpha = alpha

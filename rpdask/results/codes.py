@@ -1,17 +1,17 @@
 """Stored sparse codes, as a CSR matrix in anndata's layout, and stored dictionaries."""
 
 from dataclasses import asdict
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
-from rpdask.coding.dictionary import Dictionary
 from rpdask.coding.encoding import map_codes, spread
-from rpdask.coding.lasso import Lasso
-from rpdask.coding.settings import Penalty
+from rpdask.coding.learning.learner import Dictionary
+from rpdask.coding.settings import CodingSettings
+from rpdask.coding.solvers.lasso import Lasso
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blocks import tree_reduce
 from rpdask.graphs.run import compute
@@ -39,7 +39,7 @@ def write_codes(
     path: Any,
     dataset: Dataset,
     atoms: np.ndarray,
-    penalty: Penalty,
+    penalty: CodingSettings,
     *,
     overwrite: bool = False,
     run: dict[str, Any] | None = None,
@@ -54,7 +54,7 @@ def write_codes(
         staged_group(output, overwrite=overwrite) as group,
     ):
         blocks = map_codes(_leave_part, spread(dataset.rows, lasso), lasso, output.scratch, penalty)
-        lazy = [tree_reduce("rpdask-encode", blocks, _in_order)]
+        lazy = [tree_reduce("rpdask-encode", blocks, partial(sum, start=[]))]
         if dataset.ids is not None:
             lazy.append(array_writes(group / "ids", dataset.ids, ["row"]))
         parts = compute("encode", *lazy, rows=n)[0].item()
@@ -76,7 +76,7 @@ def write_codes(
     return tally
 
 
-def _leave_part(start: int, codes: Codes, folder: Location, penalty: Penalty) -> list[Tally]:
+def _leave_part(start: int, codes: Codes, folder: Location, penalty: CodingSettings) -> list[Tally]:
     write_part(
         folder,
         start,
@@ -87,10 +87,6 @@ def _leave_part(start: int, codes: Codes, folder: Location, penalty: Penalty) ->
         gaps=codes.gaps.astype(np.float32),
     )
     return [Tally.of(codes, penalty.tol, start)]
-
-
-def _in_order(lists: list[list[Tally]]) -> list[Tally]:
-    return list(chain.from_iterable(lists))
 
 
 def _writes(folder: Location, group: Location, parts: list[Tally], dtype: Any) -> list[da.Array]:

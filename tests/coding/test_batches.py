@@ -1,7 +1,7 @@
 import dask.array as da
 import numpy as np
 
-from rpdask.coding.batches import batch_sizes, batches, draw_sample
+from rpdask.coding.learning.batches import batch_sizes, batches, draw_sample
 from rpdask.coding.settings import LearningSettings
 
 
@@ -12,7 +12,7 @@ def rows_of(source, which):
 
 
 def test_batches_come_evenly_from_a_bounded_sample_and_then_from_all_rows(monkeypatch):
-    monkeypatch.setattr("rpdask.coding.batches._SAMPLE_VALUES", 3000)
+    monkeypatch.setattr("rpdask.coding.learning.batches._SAMPLE_VALUES", 3000)
     rows = da.arange(10_000.0, chunks=777)[:, None]
     settings = LearningSettings(4, 0.1, max_iter=36)
     sample = draw_sample(rows, settings).persist()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.linear_model import ElasticNet
 
-from rpdask.coding.lasso import Lasso
-from rpdask.coding.settings import Penalty
+from rpdask.coding.settings import CodingSettings
+from rpdask.coding.solvers.lasso import Lasso
 from tests.coding.reference import assert_optimal, gaps, mended_gaps, objectives, problem, unit
 
 ATOMS, SIGNALS = problem()
@@ -14,7 +14,7 @@ BUMPS = unit(np.exp(-((np.linspace(0, 1, 60)[:, None] - np.linspace(0, 1, 12)) *
 
 
 def solve(atoms, signals, *args, **kwargs):
-    penalty = Penalty(*args, **kwargs)
+    penalty = CodingSettings(*args, **kwargs)
     codes = Lasso(atoms, penalty).solve(signals)
     assert (codes.gaps <= penalty.tol).all()
     return codes.matrix(len(atoms))
@@ -23,10 +23,10 @@ def solve(atoms, signals, *args, **kwargs):
 @pytest.fixture(params=["active set", "descent", "no Gram", "no float64 Gram"])
 def each_solver(request, monkeypatch):
     if request.param == "descent":
-        monkeypatch.setattr("rpdask.coding.gram.LARGEST_SUPPORT", 1)
+        monkeypatch.setattr("rpdask.coding.solvers.lasso.LARGEST_SUPPORT", 1)
     elif request.param != "active set":
         limit = 0 if request.param == "no Gram" else 4 * 300**2
-        monkeypatch.setattr("rpdask.coding.lasso.GRAM_BYTES", limit)
+        monkeypatch.setattr("rpdask.coding.solvers.base.GRAM_BYTES", limit)
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -136,7 +136,7 @@ def test_fifty_thousand_atoms():
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-6, 1e-11])
 def test_reported_figures_are_true(each_solver, tol):
-    codes = Lasso(ATOMS, Penalty(0.5, 0.1, tol=tol)).solve(SIGNALS[:8])
+    codes = Lasso(ATOMS, CodingSettings(0.5, 0.1, tol=tol)).solve(SIGNALS[:8])
     facts = codes.matrix(40), ATOMS, SIGNALS[:8], 0.5, 0.1
     np.testing.assert_allclose(codes.objectives, objectives(*facts), rtol=1e-10)
     assert (gaps(*facts) <= codes.gaps + 1e-13).all() and (codes.gaps <= tol).all()
@@ -144,10 +144,10 @@ def test_reported_figures_are_true(each_solver, tol):
 
 def test_a_code_does_not_depend_on_its_neighbours_or_on_threads():
     atoms, signals = problem(300, 20, rows=700)
-    lasso = Lasso(atoms, Penalty(0.4))
+    lasso = Lasso(atoms, CodingSettings(0.4))
     whole = lasso.solve(signals).matrix(300)
     blocks = [(signals[:250], 0), (signals[250:], 250)]
-    assert (lasso.solve_all(blocks, threads=3).matrix(300) != whole).nnz == 0
+    assert (lasso.solve_all(blocks).matrix(300) != whole).nnz == 0
     assert (lasso.solve(signals[5:6]).matrix(300) != whole[5:6]).nnz == 0
     assert (lasso.solve(signals[::-7]).matrix(300) != whole[::-7]).nnz == 0
 
@@ -156,31 +156,31 @@ def test_a_code_does_not_depend_on_its_neighbours_or_on_threads():
 def test_a_few_rows_against_large_atoms_skip_the_gram_matrix_if_sparse(
     alpha, needs_gram, monkeypatch
 ):
-    monkeypatch.setattr("rpdask.coding.lasso._LARGE", 0)
+    monkeypatch.setattr("rpdask.coding.solvers.lasso.LARGE", 0)
     atoms, signals = problem(400, 100, rows=40)
-    lasso = Lasso(atoms, Penalty(alpha))
-    codes = lasso.solve_all([(signals, 0)], threads=2).matrix(400)
+    lasso = Lasso(atoms, CodingSettings(alpha))
+    codes = lasso.solve_all([(signals, 0)]).matrix(400)
     assert_optimal(codes, atoms, signals, alpha)
-    assert codes.nnz and bool(lasso._solvers) == needs_gram
+    assert codes.nnz and bool(lasso._kernels) == needs_gram
     # Twice as many rows repay it.
-    again = lasso.solve_all([(signals, 0)], threads=2).matrix(400)
-    assert lasso._solvers and abs(again - codes).max() < 1e-5
+    again = lasso.solve_all([(signals, 0)]).matrix(400)
+    assert lasso._kernels and abs(again - codes).max() < 1e-5
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_problems_without_a_gram_matrix(seed, monkeypatch):
-    monkeypatch.setattr("rpdask.coding.lasso.GRAM_BYTES", 0)
+    monkeypatch.setattr("rpdask.coding.solvers.base.GRAM_BYTES", 0)
     test_random_problems_meet_the_optimality_conditions(seed)
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1e60])
 def test_scales_beyond_float32_without_a_gram_matrix(scale, monkeypatch):
-    monkeypatch.setattr("rpdask.coding.lasso.GRAM_BYTES", 0)
+    monkeypatch.setattr("rpdask.coding.solvers.base.GRAM_BYTES", 0)
     test_scales_beyond_float32(scale)
 
 
 def test_the_gram_matrix_does_not_travel():
-    lasso = Lasso(ATOMS, Penalty(0.1))
+    lasso = Lasso(ATOMS, CodingSettings(0.1))
     lasso.solve(SIGNALS)
     assert len(pickle.dumps(lasso)) < 1.2 * ATOMS.nbytes
 
@@ -190,4 +190,4 @@ def test_each_solver_names_the_first_invalid_row(each_solver, bad):
     signals = SIGNALS.copy()
     signals[[4, 9], 2] = bad
     with pytest.raises(ValueError, match="row 104 holds NaN or inf"):
-        Lasso(ATOMS, Penalty(0.1)).solve(signals, start=100)
+        Lasso(ATOMS, CodingSettings(0.1)).solve(signals, start=100)

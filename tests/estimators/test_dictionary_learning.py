@@ -71,7 +71,7 @@ def test_fewer_distinct_rows_than_atoms(signals):
 
 
 def test_out_of_core_on_workers_gives_the_bits_that_threads_give(client, monkeypatch):
-    monkeypatch.setattr("rpdask.coding.batches._SAMPLE_VALUES", 1100 * 16)
+    monkeypatch.setattr("rpdask.coding.learning.batches._SAMPLE_VALUES", 1100 * 16)
     monkeypatch.setattr("rpdask.io.chunking.BLOCK_VALUES", 500 * 16)
     signals, model = SIGNALS.astype("f4"), DictionaryLearning(24, 0.1, max_iter=4, random_state=0)
     on_workers = model.fit(da.from_array(signals, (500, 16))).components_

@@ -1,22 +1,22 @@
 """The steps of sparse coding."""
 
-from rpdask.dictionaries import atoms_of, learn_dictionary
 from rpdask.jobs.actions.job import Facts, Job, described, open_input
 from rpdask.jobs.steps.coding import Encode, Learn
+from rpdask.operations import coding
 from rpdask.results.codes import save_dictionary, write_codes
 
 
 def learn(step: Learn, job: Job) -> Facts:
-    init = atoms_of(step.locate(step.init)) if step.init else None
+    init = coding.atoms_of(step.locate(step.init)) if step.init else None
     dataset = open_input(step)
-    dictionary = learn_dictionary(dataset.rows, step.settings(), init=init)
+    dictionary = coding.learn(dataset, step.settings(), init)
     save_dictionary(job.output, dictionary, run=job.history)
     last = {"objective": float(dictionary.objectives[-1])} if len(dictionary.objectives) else {}
     return {**described(dataset), "atoms": len(dictionary.atoms), **last}
 
 
 def encode(step: Encode, job: Job) -> Facts:
-    atoms = atoms_of(step.locate(step.dictionary))
+    atoms = coding.atoms_of(step.locate(step.dictionary))
     dataset = open_input(step, atoms.nbytes)
     tally = write_codes(job.output, dataset, atoms, step.penalty(), run=job.history)
     return {

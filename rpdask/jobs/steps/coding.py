@@ -1,20 +1,17 @@
 """The steps of sparse coding."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from rpdask.coding.settings import LearningSettings, Penalty
+from rpdask.coding.settings import CodingSettings, LearningSettings
 from rpdask.jobs.fields import option, require_at_least, shared_values
 from rpdask.jobs.steps.base import Reading
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Coding(Reading):
     alpha: float = option("the weight of the L1 penalty")
-    l2: float = option("the weight of the L2 penalty", Penalty.l2)
+    l2: float = option("the weight of the L2 penalty", CodingSettings.l2)
     positive: bool = option("allow no negative coefficient", False)
 
     weights: ClassVar[None] = None  # type: ignore[misc]
@@ -45,11 +42,11 @@ class Encode(Coding):
     """Write the lasso code of every row, as a CSR matrix."""
 
     dictionary: str = option("a learnt dictionary, a clustering or any array", is_input=True)
-    tol: float = option("the largest relative duality gap", Penalty.tol)
+    tol: float = option("the largest relative duality gap", CodingSettings.tol)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.penalty()
 
-    def penalty(self) -> Penalty:
-        return Penalty(**shared_values(self, Penalty))
+    def penalty(self) -> CodingSettings:
+        return CodingSettings(**shared_values(self, CodingSettings))

@@ -1,19 +1,19 @@
-"""The two steps of the solver that has no Gram matrix: judge codes, and pick atoms to try next."""
+"""The loops of the lasso's slower methods: judge codes, pick a working set, and descend."""
 
 import math
 
 import numpy as np
 
+from rpdask.kernels.coding.correlations import fill_gram, fill_panels
+from rpdask.kernels.coding.duality import judge
+from rpdask.kernels.coding.layout import Problem
+from rpdask.kernels.coding.proof import dot
 from rpdask.kernels.jit import kernel
 from rpdask.kernels.lanes import advance, pointers
-from rpdask.kernels.lasso.correlations import fill_gram, fill_panels
-from rpdask.kernels.lasso.duality import judge
-from rpdask.kernels.lasso.layout import Problem
-from rpdask.kernels.lasso.proof import dot
 
 
 @kernel
-def judge_roughly(
+def judge_rows(
     arrays: Problem,
     codes: tuple[np.ndarray, np.ndarray, np.ndarray],
     residuals: np.ndarray,
@@ -21,10 +21,11 @@ def judge_roughly(
     products: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`out` gets an objective and a gap for each row of the CSR weights `codes`.
+    """Fill `out`, float64 (2, rows), with the objectives and gaps of the CSR weights `codes`.
 
-    `lengths` holds those of the signals, and the divisors of the residuals whose rough `products`
-    with the atoms are given. Each product becomes its atom's violation, or inf if that is in use.
+    `residuals` is float64 (rows, width). `lengths`, like `out`, holds those of the signals, and
+    the divisors of the residuals whose `products` with the atoms are given, rough (rows, span).
+    Each product becomes its atom's violation, or inf if that is in use.
     """
     problem, (source,), (values, indices, starts) = pointers(arrays), pointers((residuals,)), codes
     atoms, (weights, gradient) = np.empty(problem.n_atoms, np.intp), np.empty((2, problem.n_atoms))
@@ -66,7 +67,10 @@ def restrict(
     spare: np.ndarray,
     chosen: np.ndarray,
 ) -> None:
-    """Fill `target` with the atoms that rank above `least`, and as many of that rank as fit."""
+    """Fill `target` with the atoms that rank above `least`, and as many of that rank as fit.
+
+    `chosen`, intp, gets their numbers. `ranks` is float32 (span,), `spare` (its span, features).
+    """
     ties, place = len(chosen), 0
     for atom in range(source.n_atoms):
         ties -= ranks[atom] > least
@@ -81,3 +85,23 @@ def restrict(
         chosen[place], place, ties = atom, place + 1, ties - (ranks[atom] == least)
     fill_panels(target.atoms, spare, target.panels)
     fill_gram(target.atoms, target.ridges, spare, target.panels, target.gram, 0, len(chosen))
+
+
+@kernel
+def descend(problem: Problem, weights: np.ndarray, gradient: np.ndarray, updates: int) -> None:
+    """Greedy coordinate descent, in place on two float64 (n_atoms,). It needs no factor."""
+    for _ in range(updates):
+        chosen, change = 0, 0.0
+        for j in range(problem.n_atoms):
+            target, threshold = weights[j] + gradient[j], problem.thresholds[j]
+            shrunk = max(target - threshold, 0.0)
+            if problem.mirror < 0:
+                shrunk += min(target + threshold, 0.0)
+            if abs(shrunk - weights[j]) > abs(change):
+                chosen, change = j, shrunk - weights[j]
+        if change == 0:
+            return
+        weights[chosen] += change
+        row = problem.gram[chosen]
+        for j in range(problem.n_atoms):
+            gradient[j] -= change * row[j]

@@ -1,22 +1,20 @@
-"""A dictionary and a penalty, turned into the arrays that the solvers read.
+"""A dictionary and its penalties, turned into the arrays that the kernels read."""
 
-`each` is a `map` that may use threads, which then changes no bit of a result.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rpdask.coding.settings import Penalty
+from rpdask.coding.settings import CodingSettings
+from rpdask.graphs.executor import each
+from rpdask.kernels.coding.correlations import fill_gram, fill_panels
+from rpdask.kernels.coding.layout import LONG, SCANNED, Problem, odd_stride
 from rpdask.kernels.distances import LANES
-from rpdask.kernels.lasso.correlations import fill_gram, fill_panels, fill_products
-from rpdask.kernels.lasso.layout import LONG, SCANNED, Problem, odd_stride
 from rpdask.kernels.memory import aligned_zeros, padded, slices
 
-Each = Callable[..., Any]
 # Atoms in one piece of work: whole panels, whole sixes, and few enough to stay in the cache.
 _BAND = 96
+# Fewer values than this are not worth a thread.
+_LEAST_VALUES = 2**16
 
 
 def blank_problem(n_atoms: int, n_features: int, mirror: float) -> Problem:
@@ -28,21 +26,21 @@ def blank_problem(n_atoms: int, n_features: int, mirror: float) -> Problem:
     return Problem(atoms, thresholds, ridges, scales, mirror, n_atoms, n_features, span, width)
 
 
-def make_problem(atoms: np.ndarray, penalty: Penalty, each: Each = map) -> Problem:
+def make_problem(atoms: np.ndarray, settings: CodingSettings) -> Problem:
     """Without panels or a Gram matrix, which is enough to judge a code."""
-    problem = blank_problem(len(atoms), atoms.shape[1], 1.0 if penalty.positive else -1.0)
+    problem = blank_problem(len(atoms), atoms.shape[1], 1.0 if settings.positive else -1.0)
 
     def fill(band: slice) -> None:
         unit, scales = problem.atoms[band, : problem.n_features], problem.scales[band]
         unit[...] = atoms[band]
-        lengths = np.sqrt(np.vecdot(unit, unit) + penalty.l2)
+        lengths = np.sqrt(np.vecdot(unit, unit) + settings.l2)
         np.divide(1, lengths, out=scales, where=lengths > 0)
         unit *= scales[:, None]
 
-    list(each(fill, slices(problem.n_atoms, max(_BAND, 2**16 // problem.width))))
+    each(fill, slices(problem.n_atoms, max(_BAND, _LEAST_VALUES // problem.width)))
     scales = problem.scales
-    problem.thresholds[: len(atoms)] = np.where(scales > 0, penalty.alpha * scales, np.inf)
-    problem.ridges[:] = penalty.l2 * scales * scales
+    problem.thresholds[: len(atoms)] = np.where(scales > 0, settings.alpha * scales, np.inf)
+    problem.ridges[:] = settings.l2 * scales * scales
     return problem
 
 
@@ -61,7 +59,7 @@ def with_room(problem: Problem, precision: Any, gram: bool) -> Problem:
     )
 
 
-def fill_room(problem: Problem, each: Each = map) -> Problem:
+def fill_room(problem: Problem) -> Problem:
     atoms, panels, gram = problem.atoms, problem.panels, problem.gram
 
     def spare(rows: int) -> np.ndarray:
@@ -73,15 +71,7 @@ def fill_room(problem: Problem, each: Each = map) -> Problem:
     def fill_some_gram(band: slice) -> None:
         fill_gram(atoms, problem.ridges, spare(_BAND), panels, gram, band.start, band.stop)
 
-    list(each(fill_some_panels, slices(problem.span, 4 * _BAND)))
+    each(fill_some_panels, slices(problem.span, 4 * _BAND))
     # The longest first, so that threads end together.
-    list(each(fill_some_gram, slices(len(gram), _BAND)[::-1]))
+    each(fill_some_gram, slices(len(gram), _BAND)[::-1])
     return problem
-
-
-def rough_products(problem: Problem, rows: np.ndarray) -> np.ndarray:
-    """With every atom and the padding, in the precision of the panels."""
-    rows = np.ascontiguousarray(rows, problem.panels.dtype)
-    products = np.empty((len(rows), problem.span), rows.dtype)
-    fill_products(rows, problem.panels, products)
-    return products

@@ -16,6 +16,7 @@ from rpdask.coding.settings import LearningSettings
 from rpdask.coding.signals import dense, require_finite
 from rpdask.graphs.blocks import map_rows
 
+# 128 MiB of float32, which any worker can hold, in as many blocks as one merge takes.
 _SAMPLE_VALUES = 2**25
 _SAMPLE_BLOCKS = 8
 _UPDATES_TO_DOUBLE = 10

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.kernels.coding import support
+from rpdask.kernels.coding.correlations import correlate, correlate_one
+from rpdask.kernels.coding.layout import Problem, Workspace
+from rpdask.kernels.coding.proof import dot, refine, size
+from rpdask.kernels.coding.search import grow, nominate, scan
 from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.lanes import advance, pointers
-from rpdask.kernels.lasso import support
-from rpdask.kernels.lasso.correlations import correlate, correlate_one
-from rpdask.kernels.lasso.layout import Problem, Workspace
-from rpdask.kernels.lasso.proof import dot, refine, size
-from rpdask.kernels.lasso.search import grow, nominate, scan
 
 _REFINEMENTS = 24
 

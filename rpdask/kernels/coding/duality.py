@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.kernels.jit import helper, kernel
-from rpdask.kernels.lasso.layout import Problem
+from rpdask.kernels.coding.layout import Problem
+from rpdask.kernels.jit import helper
 
 # Rounding in a float64 gradient, for each unit of the terms that it sums.
 _ROUNDING = 4 * np.finfo(np.float64).eps
@@ -48,20 +48,3 @@ def judge(
     objective = energy / 2 + penalty
     gap = energy / 2 * (1 - shrink) ** 2 + penalty - shrink * alignment - rounding * size
     return objective, 0.0 if gap <= 0 else gap / objective
-
-
-@kernel
-def judge_rows(
-    problem: Problem,
-    atoms: np.ndarray,
-    weights: np.ndarray,
-    gradients: np.ndarray,
-    energies: np.ndarray,
-    norms: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """`judge` for dense rows of weights. `out` gets an objective and a gap for each."""
-    for i in range(len(weights)):
-        out[0, i], out[1, i] = judge(
-            problem, atoms, weights[i], gradients[i], len(atoms), energies[i], norms[i], 0.0
-        )

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from rpdask.kernels.coding import factor, support
+from rpdask.kernels.coding.duality import judge
+from rpdask.kernels.coding.layout import CANDIDATES, LONG, SHORT, Problem, Workspace
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lanes import advance, filled, load, store, total, without_sign
-from rpdask.kernels.lasso import factor, support
-from rpdask.kernels.lasso.duality import judge
-from rpdask.kernels.lasso.layout import CANDIDATES, LONG, SHORT, Problem, Workspace
 
 # Below this, float32 rounding is no longer relative.
 _TINY = 1e-30

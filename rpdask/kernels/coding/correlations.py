@@ -36,13 +36,14 @@ def correlate_one(row: Any, d: int, panels: Any, span: int, out: Any) -> None:
 
 @kernel
 def fill_products(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    """(count, features) rows by the panels, into (count, span): all of one float type."""
     source, atoms, target = pointers((rows, panels, out))
     correlate(source, len(rows), rows.shape[1], atoms, len(panels) * LANES, target, out.shape[1])
 
 
 @kernel
 def fill_panels(atoms: np.ndarray, spare: np.ndarray, panels: np.ndarray) -> None:
-    """`spare` has room for a panel's atoms, one a row."""
+    """From float64 (count, width) to (count / LANES, features, LANES), through rows in `spare`."""
     offsets = np.arange(LANES) * spare.shape[1]
     for panel in range(len(panels)):
         _narrow(atoms, panel * LANES, LANES, spare)
@@ -59,7 +60,7 @@ def fill_gram(
     first: int,
     last: int,
 ) -> None:
-    """Some rows as far as the diagonal, and the columns that mirror them."""
+    """Rows `first` to `last`, to the diagonal, and their mirror. `spare` has a row for each."""
     (rows, columns, out), d, stride = pointers((spare, panels, gram)), spare.shape[1], gram.shape[1]
     _narrow(atoms, first, last - first, spare)
     for j in range(0, last, LANES):

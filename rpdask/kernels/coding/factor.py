@@ -9,6 +9,7 @@ weighted sum of rows: no triangular solve, and no sum across a vector.
 import math
 from typing import Any
 
+from rpdask.kernels.coding.layout import CANDIDATES, SHORT, Problem, Workspace
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lanes import (
     advance,
@@ -20,7 +21,6 @@ from rpdask.kernels.lanes import (
     total,
     where_greater,
 )
-from rpdask.kernels.lasso.layout import CANDIDATES, SHORT, Problem, Workspace
 
 
 @helper

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.kernels.coding import factor
+from rpdask.kernels.coding.layout import SHORT, Problem, Workspace
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lanes import filled, first_reaching, like, load, maximum, store
-from rpdask.kernels.lasso import factor
-from rpdask.kernels.lasso.layout import SHORT, Problem, Workspace
 
 _ABOVE_ZERO = sys.float_info.min
 

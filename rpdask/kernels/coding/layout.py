@@ -19,10 +19,10 @@ class Problem(NamedTuple):
     Atoms are scaled so that the Gram matrix, which includes the ridges, has a diagonal of ones.
     """
 
+    # float64 (span, width) and (span,), and two of (n_atoms,). A code is y * scales.
     atoms: Any
     thresholds: Any
     ridges: Any
-    # A code is y * scales.
     scales: Any
     # max(g, mirror * g) is the pull on an unused atom: 1 for non-negative codes, else -1.
     mirror: float
@@ -31,9 +31,10 @@ class Problem(NamedTuple):
     # The padded numbers of atoms and of features.
     span: int
     width: int
-    # The rest is in the precision in which the support is searched for.
+    # The rest is in the precision in which the support is searched for: "rough".
+    # (n_atoms, stride), or no rows.
     gram: Any = None
-    # The atoms in groups of LANES, each with one atom a column.
+    # The atoms as (span / LANES, n_features, LANES).
     panels: Any = None
     rough_thresholds: Any = None
     stride: int = 0
@@ -44,16 +45,18 @@ class Problem(NamedTuple):
 class Workspace(NamedTuple):
     """One thread's memory. The first `n` places of the support's arrays are in use."""
 
-    # A batch of signals and their products with the atoms; the padded signal being solved.
+    # Rough (batch, n_features) and (batch, span); float64 (width,), the signal being solved.
     rough_signals: Any
     correlations: Any
     signal: Any
+    # The support: int64 atoms, and their float64 weights and signs.
     members: Any
     weights: Any
     signs: Any
-    # The basis of the support, and the change in the weights that it gives.
+    # Rough: the basis of the support, and the change in the weights that it gives.
     table: Any
     direction: Any
+    # int32 (CANDIDATES,), and rough (span,).
     candidates: Any
     gradient: Any
     # In float64: the residual, and the gradient of the members.

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rpdask.kernels.coding import factor, support
+from rpdask.kernels.coding.layout import CANDIDATES, SCANNED, SHORT, Problem, Workspace
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lanes import (
     filled,
@@ -21,8 +23,6 @@ from rpdask.kernels.lanes import (
     where_greater,
     without_sign,
 )
-from rpdask.kernels.lasso import factor, support
-from rpdask.kernels.lasso.layout import CANDIDATES, SCANNED, SHORT, Problem, Workspace
 
 # A round ends when violations fall to this share of its first: better atoms are then elsewhere.
 _STALE = 0.1

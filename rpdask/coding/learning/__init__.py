@@ -1,0 +1,1 @@
+"""Dictionary learning: batches of rows, and the updates that they give."""

@@ -1,0 +1,126 @@
+"""What every solver shares: tiles, threads, prepared atoms and the check of the signals."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rpdask.coding.codes import Codes, code_dtype
+from rpdask.coding.settings import CodingSettings
+from rpdask.coding.signals import dense, require_finite
+from rpdask.coding.solvers.compiled import CompiledMethod
+from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
+from rpdask.coding.tally import Tally
+from rpdask.graphs.executor import each, process_threads, threads
+from rpdask.kernels.coding.layout import Problem
+from rpdask.kernels.memory import padded, slices
+
+# The most that one Gram matrix may take: 8192 atoms in float32.
+GRAM_BYTES = 2**28
+# Atoms of this many values outgrow the cache, so a scan of them should serve many rows.
+LARGE = 2**20
+# A tile's rows times the atoms: enough to hide Python's share, and few enough for a thread.
+_TILE_PRODUCTS, _LEAST_PRODUCTS = 2**19, 2**15
+# No tile, made dense, holds more values than a block.
+_TILE_VALUES = 2**22
+
+# Dense or CSR signals, and the number of the first in the whole input.
+Rows = tuple[Any, int]
+# Takes dense signals to their codes.
+Method = Callable[[np.ndarray], Codes]
+
+
+class Solver(ABC):
+    """Gram matrices are made on first use in each process. They never travel with the object."""
+
+    def __init__(self, atoms: np.ndarray, settings: CodingSettings) -> None:
+        self.atoms, self.settings = atoms, settings
+        self.n_atoms, self.n_features = atoms.shape
+        # The most rows that are coded at a time, and the fewest that are worth a thread.
+        most = min(max(256, _TILE_PRODUCTS // self.n_atoms), _TILE_VALUES // max(atoms.shape))
+        least = max(48 if atoms.size >= LARGE else 8, _LEAST_PRODUCTS // self.n_atoms)
+        self.tile, self.least_tile = max(1, most), max(1, min(most, least))
+        self._problems: dict[tuple[type, bool], Problem] = {}
+        self._kernels: dict[tuple[type, bool], CompiledMethod] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.atoms, self.settings)
+
+    @abstractmethod
+    def _methods(self, dtype: Any, n_rows: int = 0) -> list[Method]:
+        """Ways to code signals, fastest first. `n_rows` counts the whole input, if it is known.
+
+        The first is prepared here, or one thread would do it while the rest wait.
+        """
+
+    @abstractmethod
+    def _compile(self, problem: Problem) -> CompiledMethod: ...
+
+    def solve(self, signals: Any, start: int = 0) -> Codes:
+        """Code dense or CSR rows, of which the first is row `start` of the whole input."""
+        methods = self._methods(code_dtype(signals.dtype))
+        tiles = ((signals[t], start + t.start) for t in slices(signals.shape[0], self.tile))
+        return Codes.stack([self._solve_tile(methods, tile) for tile in tiles])
+
+    def solve_all(self, blocks: list[Rows]) -> Codes:
+        """Code a whole input that is in memory, on all of this process's threads."""
+        n = sum(signals.shape[0] for signals, _ in blocks)
+        with threads():
+            solve = partial(self._solve_tile, self._methods(code_dtype(blocks[0][0].dtype), n))
+            return Codes.stack(each(solve, self._shrinking_tiles(blocks, n)))
+
+    def solve_one(
+        self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
+    ) -> np.ndarray:
+        """The dense code. `watch(objective, gap)` is called after each of a few small rounds."""
+        return self._dense_code(self.solve(signal[None]), code_dtype(signal.dtype))
+
+    def _dense_code(self, codes: Codes, dtype: Any) -> np.ndarray:
+        Tally.of(codes, self.settings.tol).report()
+        return codes.matrix(self.n_atoms).toarray()[0].astype(dtype)
+
+    def _shrinking_tiles(self, blocks: list[Rows], n_rows: int) -> Iterator[Rows]:
+        """Smaller towards the end, so that the threads finish together."""
+        shares = 2 * process_threads()
+        for signals, start in blocks:
+            first = 0
+            while first < signals.shape[0]:
+                share = max(self.least_tile, (n_rows - start - first) // shares)
+                # Correlations are found six rows at a time.
+                last = first + min(self.tile, padded(share, 6))
+                yield signals[first:last], start + first
+                first = last
+
+    def _solve_tile(self, methods: list[Method], tile: Rows) -> Codes:
+        """A row goes on to the next method until its gap is within tol."""
+        require_finite(*tile)
+        signals = dense(tile[0])
+        codes = methods[0](signals)
+        for method in methods[1:]:
+            if len(missed := codes.missed(self.settings.tol)):
+                codes = codes.replacing(missed, method(signals[missed]), self.n_atoms)
+        return codes._replace(values=codes.values.astype(code_dtype(signals.dtype), copy=False))
+
+    def _gram_fits(self, precision: type) -> bool:
+        return np.dtype(precision).itemsize * self.n_atoms**2 <= GRAM_BYTES
+
+    def _problem(self, precision: type, gram: bool) -> Problem:
+        with self._lock:
+            if (precision, gram) not in self._problems:
+                known = next(iter(self._problems.values()), None)
+                plain = known or make_problem(self.atoms, self.settings)
+                self._problems[precision, gram] = fill_room(with_room(plain, precision, gram))
+            return self._problems[precision, gram]
+
+    def _compiled(self, precision: type, gram: bool = True) -> CompiledMethod:
+        if (key := (precision, gram)) not in self._kernels:
+            self._kernels.setdefault(key, self._compile(self._problem(*key)))
+        return self._kernels[key]
+
+    def _later(self, precision: type, gram: bool = True) -> Method:
+        """`_compiled`, but prepared only if a row needs it."""
+        return lambda signals: self._compiled(precision, gram)(signals)

@@ -1,1 +1,0 @@
-"""Solvers for one lasso problem after another, and the duality gap that judges them."""
