@@ -132,18 +132,11 @@ def test_any_cut_gives_the_same_rows(read, monkeypatch, piece_bytes):
         read(content + "20,abc,1,x\n")
 
 
-@pytest.mark.parametrize("style", [None, "%.9g", "%.18e"])
-def test_printed_float32_is_float32_again(read, style):
-    rng = np.random.default_rng(0)
-    rows = (rng.normal(size=(2000, 3)) * 10.0 ** rng.integers(-20, 20, (2000, 3))).astype("f4")
-    content = pd.DataFrame(rows).to_csv(float_format=style)
-    np.testing.assert_array_equal(read(content).rows.compute(), rows, strict=True)
-
-
 @pytest.mark.parametrize("value", ["0.1", "16777217", "100000.001", "0.123456789", "1e-60", "1e60"])
-def test_no_digit_is_lost_to_float32(read, value):
-    other = "0.25" if value == "0.1" else "0.33333334"
-    assert read(f"a,b\n{value},{other}\n").rows.compute().tolist() == [[float(value), float(other)]]
+def test_no_digit_is_lost(read, value):
+    assert read(f"a,b\n{value},0.33333334\n").rows.compute().tolist() == [
+        [float(value), 0.33333334]
+    ]
 
 
 def test_later_files_are_read_by_column_name(tmp_path):

@@ -23,7 +23,7 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
-from rpdask.io.tables import numerals, precision
+from rpdask.io.tables import numerals
 from rpdask.io.tables.columns import Roles, choose_roles
 from rpdask.io.tables.pieces import Piece, dataset_of, piece_of
 from rpdask.io.tables.sniffing import Sheet, sniff
@@ -63,9 +63,9 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
         raise ValueError(f"{files[0]} has no rows of numbers")
     (pieces,) = persist("parse", tasks)
     (outlines,) = compute("open", [dask.delayed(_outline)(piece) for piece in pieces])
-    sizes, whole_ids, verdicts = zip(*outlines, strict=True)
+    sizes, whole_ids = zip(*outlines, strict=True)
     like = Piece(
-        np.empty((0, len(roles.features)), precision.float_type(verdicts)),
+        np.empty((0, len(roles.features))),
         None if roles.weights is None else np.empty(0),
         None if roles.ids is None else np.empty(0, np.int64 if all(whole_ids) else object),
     )
@@ -126,9 +126,8 @@ def _quotes(lines: Lines) -> int:
         return lines.text().count('"')
 
 
-def _outline(piece: Piece) -> tuple[int, bool, bool | None]:
-    whole_ids = piece.ids is not None and piece.ids.dtype.kind == "i"
-    return len(piece.rows), whole_ids, precision.evidence(piece.rows)
+def _outline(piece: Piece) -> tuple[int, bool]:
+    return len(piece.rows), piece.ids is not None and piece.ids.dtype.kind == "i"
 
 
 def _parse(parser: _Parser, lines: Lines) -> Piece:
