@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from rpdask.io import Dataset
+from rpdask.operations.running import require_columns
 
 
 class FeatureAware(BaseEstimator):
@@ -17,10 +18,4 @@ class FeatureAware(BaseEstimator):
         return list(getattr(self, "feature_names_in_", [])) or None
 
     def _require_features(self, dataset: Dataset, expected: int) -> None:
-        if dataset.rows.shape[1] != expected:
-            raise ValueError(
-                f"{dataset.name} has {dataset.rows.shape[1]} features, but "
-                f"{type(self).__name__} is expecting {expected} features as input"
-            )
-        if self._columns() and dataset.columns and dataset.columns != self._columns():
-            raise ValueError(f"{dataset.name} has other columns than fit saw, or another order")
+        require_columns(dataset, expected, self._columns(), type(self).__name__)

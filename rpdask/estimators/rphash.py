@@ -10,19 +10,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.clustering import tree
-from rpdask.clustering.fit import fit
-from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary, Totals
 from rpdask.clustering.passes import labels as labelling
 from rpdask.clustering.settings import Settings
-from rpdask.clustering.summaries import sites as summary
-from rpdask.clustering.summaries import streams as stream
-from rpdask.dictionaries import atoms_of
 from rpdask.estimators.features import FeatureAware
-from rpdask.estimators.labels import KeptLabels
-from rpdask.graphs.executor import in_process
-from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
+from rpdask.operations import clustering
+from rpdask.operations.labels import KeptLabels
+from rpdask.operations.needs import Needs
+from rpdask.operations.running import settled
+from rpdask.operations.summaries import load_summaries, merge, save_summary, stream, summarize
 
 
 class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, FeatureAware):
@@ -80,31 +77,17 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
         """`sample_weight` is an array, or the name of a column of X."""
-        settings, init = self._settings(), centres_of(self.init)
-        data = open_dataset(X, weights=sample_weight)
-        with in_process(data.in_memory):
-            rows = cached(data.rows)
-            model = fit(rows, settings, weights=data.weights, init=init)
-            labels, totals = KeptLabels.compute(model, data, rows)
-        return self._hold(replace(model, columns=data.columns), totals, labels)
+        settings = self._settings()
+        (found,) = clustering.fit(open_dataset(X, weights=sample_weight), settings, init=self.init)
+        return self._hold(*found)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
         """Fold one more batch into a summary of bounded size, from which centres come on demand."""
-        data = open_dataset(X, weights=sample_weight)
-        state, columns = None, data.columns
-        if self.__sklearn_is_fitted__():
-            self._require_features(data, self.n_features_in_)
-            state = (
-                self._model if isinstance(self._model, Summary) else stream.state_of(self._model)
-            )
-            columns = self._columns()
-        settings = self._settings()
-        with in_process(data.in_memory):
-            state = stream.absorb(
-                state, data.rows, settings, weights=data.weights, half_life=self.half_life
-            )
+        earlier, settings = getattr(self, "_model", None), self._settings()
+        data = self._open(X, sample_weight) if earlier else open_dataset(X, weights=sample_weight)
+        state = stream(data, settings, earlier, self.half_life)
         self._stream_settings = settings
-        return self._hold(replace(state, columns=columns))
+        return self._hold(state)
 
     def summarize(
         self, X: Any, sample_weight: Any = None, min_rows: int = 10, path: Any = None
@@ -114,26 +97,18 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         With `path`, the summary is also stored there, for `merge` at another site.
         """
         from rpdask.results.staging import check_output
-        from rpdask.results.summaries import save_summary
 
         data = open_dataset(X, weights=sample_weight)
         if path is not None:
             check_output(path, False, data.locations)
-        with in_process(data.in_memory):
-            made = summary.summarize(
-                cached(data.rows), self._settings(), min_rows=min_rows, weights=data.weights
-            )
-        made = replace(made, columns=data.columns)
+        made = summarize(data, self._settings(), min_rows)
         if path is not None:
             save_summary(path, made)
         return made
 
     def merge(self, summaries: Any) -> "RPHash":
         """Fit to the summaries of several sites, given as objects or as paths."""
-        from rpdask.results.summaries import load_summary
-
-        loaded = [each if isinstance(each, Summary) else load_summary(each) for each in summaries]
-        return self._hold(summary.merge(loaded, self._settings(), centres_of(self.init)))
+        return self._hold(merge(load_summaries(summaries), self._settings(), self.init))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -145,28 +120,28 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
             return labeller.label_here(X)
         data = self._open(X)
         labels = labelling.assign(data.rows, self.model_).labels
-        return data.unflatten(_settled(labels, data))
+        return data.unflatten(self._settled(labels, data))
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to every centre."""
         data = self._open(X)
-        return _settled(labelling.centre_distances(data.rows, self.model_), data)
+        return self._settled(labelling.centre_distances(data.rows, self.model_), data)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Minus the weighted sum of squared distances to the nearest centres."""
         data = self._open(X, sample_weight)
         totals = labelling.assign(data.rows, self.model_, data.weights).totals
-        return _settled(totals.map_blocks(_minus_inertia, meta=np.empty((), np.float64)), data)
+        return self._settled(totals.map_blocks(_minus_inertia, meta=np.empty((), np.float64)), data)
 
     def outlier_scores(self, X: Any) -> Any:
         """Each row's distance to its nearest centre, in radii of that cluster."""
         data = self._open(X)
-        return data.unflatten(_settled(labelling.assign(data.rows, self.model_).scores, data))
+        return data.unflatten(self._settled(labelling.assign(data.rows, self.model_).scores, data))
 
     def bucket_codes(self, X: Any) -> Any:
         """Each row's bucket under each projection."""
         data = self._open(X)
-        return _settled(labelling.bucket_codes(data.rows, self.model_), data)
+        return self._settled(labelling.bucket_codes(data.rows, self.model_), data)
 
     def save(self, path: Any, overwrite: bool = False) -> None:
         """Store the model as a Zarr group, for `rpdask.load`. A stream can go on from there."""
@@ -194,8 +169,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         """Everything that the fit found, as plain arrays."""
         check_is_fitted(self)
         if isinstance(state := self._model, Summary):
-            init = centres_of(self.init)
-            self._model = summary.merge([state], self._stream_settings, init, stream=state)
+            self._model = merge([state], self._stream_settings, self.init, stream=state)
         model = cast(Model, self._model)
         if model.settings.on_invalid != self.on_invalid:  # This one can change after a fit.
             return replace(model, settings=replace(model.settings, on_invalid=self.on_invalid))
@@ -279,6 +253,11 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         self._require_features(data, self.n_features_in_)
         return data
 
+    def _settled(self, lazy: Any, data: Dataset) -> Any:
+        per_row = max(clustering.LABEL_BYTES, lazy.nbytes // len(data.rows))
+        needs = Needs(held=self.model_.centers.nbytes, per_row=per_row)
+        return settled("labels", lazy, data, needs)
+
     @property
     def _n_features_out(self) -> int:
         return self.n_clusters_
@@ -302,22 +281,5 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         return tags
 
 
-def centres_of(init: Any) -> np.ndarray | None:
-    if hasattr(init, "fit"):
-        check_is_fitted(init)
-        return init.cluster_centers_
-    if isinstance(init, str) and init in ("k-means++", "random"):
-        raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
-    return None if init is None else atoms_of(init, "init")
-
-
 def _minus_inertia(totals: np.ndarray) -> np.float64:
     return np.float64(-totals.item().inertia)
-
-
-def _settled(lazy: Any, data: Dataset) -> Any:
-    """Lazy in, lazy out."""
-    if not data.in_memory:
-        return lazy
-    with in_process():
-        return compute("labels", lazy, rows=len(data.rows))[0]

@@ -20,6 +20,7 @@ def is_required(field: Field) -> bool:
 
 
 def require_at_least(least: int, owner: Any, *names: str) -> None:
+    """For the types that `validation` has checked already."""
     for name in names:
         value = getattr(owner, name)
         if value is not None and not value >= least:

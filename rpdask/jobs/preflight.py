@@ -7,11 +7,9 @@ import dask.array as da
 from dask.utils import format_bytes
 
 from rpdask.graphs.events import emit
-from rpdask.io import open_array
 from rpdask.io.location import Location
 from rpdask.jobs import receipts
 from rpdask.jobs.made import made_rows
-from rpdask.jobs.memory import needed_bytes
 from rpdask.jobs.steps.base import Reading, Step
 from rpdask.jobs.steps.clustering import Labelling
 from rpdask.jobs.steps.rows import Convert, Generate
@@ -80,7 +78,7 @@ def foretell(steps: Sequence[Step], due: Sequence[bool], threads: int) -> None:
         if isinstance(step, Reading):
             source = step.locate(step.input)
             waits = _is_among(source, unwritten)
-            rows = planned.get(source.path) if waits else open_array(source, **step.read_options)
+            rows = planned.get(source.path) if waits else step.open().rows
         outputs = step.targets()
         unwritten += outputs
         if rows is None:
@@ -95,7 +93,7 @@ def foretell(steps: Sequence[Step], due: Sequence[bool], threads: int) -> None:
             blocks=rows.npartitions,
             most_reads=step.reads if isinstance(step, Reading) else 0,
             threads_per_worker=threads,
-            memory_per_worker=format_bytes(needed_bytes(step, rows, threads)),
+            memory_per_worker=format_bytes(step.needs(rows).peak(rows, threads)),
         )
 
 

@@ -1,35 +1,20 @@
 """The one runner behind the command line and YAML."""
 
 import errno
-import pkgutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 
 from rpdask.graphs.events import emit
 from rpdask.jobs import receipts
-from rpdask.jobs.actions.job import Job
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
 from rpdask.jobs.startup import connect, threads_per_worker
-from rpdask.jobs.steps.base import Step
+from rpdask.jobs.steps.base import Job, Step
 from rpdask.monitor.state import Run
 from rpdask.monitor.watch import Mode, announce_dashboard, displayed, progress
 from rpdask.results.staging import claim
 
-# The module of each step's action, imported when a step needs it.
-_ACTIONS = {
-    "generate": "rows",
-    "convert": "rows",
-    "cluster": "clustering",
-    "predict": "clustering",
-    "stream": "summaries",
-    "summarize": "summaries",
-    "merge": "summaries",
-    "learn": "coding",
-    "encode": "coding",
-    "report": "report",
-}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -69,9 +54,9 @@ def _run(step: Step, run: Run, batch: bool) -> None:
             claims.enter_context(claim(at, overwrite=may_replace(step, at, batch), inputs=sources))
             for at in targets
         ]
-        action = pkgutil.resolve_name(f"rpdask.jobs.actions.{_ACTIONS[step.name]}:{step.name}")
+        job = Job(outputs, outputs[0].checkpoint(digest), lambda: {"seconds": run.seconds})
         try:
-            summary = action(step, Job(outputs, outputs[0].checkpoint(digest), run))
+            summary = step.run(job)
         except OSError as error:
             if error.errno in _NO_ROOM:  # It would name no file, or one in the work folder.
                 error.filename = heading(step)["output"]

@@ -26,6 +26,8 @@ from rpdask.results.tables import TableWriter, as_table, read_piece, write_piece
 KIND = "partition"
 # What one task sorts in memory.
 _BLOCKS_IN_A_BATCH = 4
+# It gathers up to two batches and a block, and the sort copies them.
+BLOCKS_HELD = 2 * (2 * _BLOCKS_IN_A_BATCH + 1)
 _GROUPS_IN_A_SPILL = 32
 
 

@@ -110,7 +110,7 @@ def noise(n):
 @pytest.mark.parametrize("kept", [True, False])
 def test_traffic_does_not_grow_with_n(client, monkeypatch, kept):
     if not kept:
-        monkeypatch.setattr("rpdask.estimators.rphash.cached", lambda rows: rows)
+        monkeypatch.setattr("rpdask.operations.clustering.cached", lambda rows: rows)
     moved = []
     for n in (2**17, 2**20):
         before = transfers(client)

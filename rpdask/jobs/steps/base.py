@@ -1,5 +1,10 @@
-"""What all steps share."""
+"""What all steps share.
 
+A step's fields are its flags and YAML keys, and its `run` hands them to an operation. Operations
+are imported there, so that --help stays quick.
+"""
+
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, fields
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,7 +13,37 @@ from rpdask.io.options import ReadOptions
 from rpdask.jobs.fields import listed, option, shared_values
 
 if TYPE_CHECKING:
+    import dask.array as da
+
+    from rpdask.io import Dataset
     from rpdask.io.location import Location
+    from rpdask.operations.needs import Needs
+    from rpdask.results.staging import Output
+
+# What a step's summary says.
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the runner hands a step."""
+
+    # Claimed, so that no other run writes them.
+    outputs: list["Output"]
+    checkpoint: MutableMapping[str, Any]
+    # What a result keeps of the run so far.
+    history: Callable[[], Facts]
+
+    @property
+    def output(self) -> "Output":
+        (output,) = self.outputs
+        return output
+
+
+def described(data: "Dataset") -> Facts:
+    rows, columns = data.rows.shape
+    names = {"columns_used": data.columns} if data.columns else {}
+    return {"rows": int(rows), "columns": int(columns), **names}
 
 
 def output_option(text: str, *default: Any) -> Any:
@@ -37,6 +72,15 @@ class Step:
     def name(self) -> str:
         return type(self).__name__.lower()
 
+    def run(self, job: Job) -> Facts:
+        raise NotImplementedError
+
+    def needs(self, rows: "da.Array") -> "Needs":
+        """For a dry run: what the operation would hold in a worker."""
+        from rpdask.operations.needs import Needs
+
+        return Needs()
+
     def locate(self, path: str) -> "Location":
         from rpdask.io.location import Location  # fsspec is too slow an import for --help.
 
@@ -59,6 +103,7 @@ class Reading(ReadOptions, Step):
         """How often the input is read from end to end, at most."""
         return 1
 
-    @property
-    def read_options(self) -> dict[str, Any]:
-        return shared_values(self, ReadOptions)
+    def open(self) -> "Dataset":
+        from rpdask.io import open_dataset
+
+        return open_dataset(self.input, **shared_values(self, ReadOptions))

@@ -1,14 +1,27 @@
 """The steps that find clusters, or label rows with them."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from rpdask.clustering.settings import Lattice, Metric, OnInvalid, Settings
 from rpdask.jobs.fields import listed, option, require_at_least, shared_values
-from rpdask.jobs.steps.base import Reading, Step, output_option, require_centres
+from rpdask.jobs.steps.base import (
+    Facts,
+    Job,
+    Reading,
+    Step,
+    described,
+    output_option,
+    require_centres,
+)
 
 if TYPE_CHECKING:
+    import dask.array as da
+
+    from rpdask.clustering.model import Model
     from rpdask.io.location import Location
+    from rpdask.operations.clustering import Clustering, Destination
+    from rpdask.operations.needs import Needs
 
 Count = int | Literal["auto"]
 
@@ -50,6 +63,11 @@ class Fitting(Searching, Reading):
     def reads(self) -> int:
         return 2
 
+    def needs(self, rows: "da.Array") -> "Needs":
+        from rpdask.operations.summaries import summary_needs
+
+        return summary_needs(rows, self.settings())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling(Reading):
@@ -58,6 +76,11 @@ class Labelling(Reading):
     partition: bool = option("write the rows grouped by cluster", False)
 
     suffixes = (".zarr", ".parquet", ".csv")
+
+    def destination(self, output: Any = None, history: Any = dict) -> "Destination":
+        from rpdask.operations.clustering import Destination
+
+        return Destination(output, self.codes, self.partition, history)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +107,21 @@ class Cluster(Labelling, Fitting):
     def targets(self) -> list["Location"]:
         return [self.locate(self.output.replace("{k}", str(k))) for k in self.ks]
 
+    def needs(self, rows: "da.Array") -> "Needs":
+        from rpdask.operations.clustering import fit_needs
+
+        return fit_needs(rows, self.settings(), self.ks, self.destination())
+
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations.clustering import fit
+
+        init, data = self.locate(self.init) if self.init else None, self.open()
+        into = [self.destination(output, job.history) for output in job.outputs]
+        found = fit(data, self.settings(), self.ks, init=init, into=into, checkpoint=job.checkpoint)
+        each = list(map(_labelled, found))
+        several = {name: [facts[name] for facts in each] for name in each[0]}
+        return described(data) | (several if len(each) > 1 else each[0])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(Labelling):
@@ -96,6 +134,16 @@ class Predict(Labelling):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_centres(self.model)
+
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations.clustering import predict
+        from rpdask.results.clusters import load_model
+
+        model, data = load_model(self.locate(self.model)), self.open()
+        changes = {key: v for key, v in shared_values(self, Settings).items() if v is not None}
+        model = replace(model, settings=replace(model.settings, **changes))
+        found = predict(data, model, self.destination(job.output, job.history))
+        return described(data) | _labelled(found)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +158,14 @@ class Stream(Fitting):
         require_at_least(1, self, "half_life")
         require_centres(self.model or "")
 
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations.summaries import merge, stream
+        from rpdask.results.clusters import load_model
+
+        earlier, data = load_model(self.locate(self.model)) if self.model else None, self.open()
+        state = stream(data, self.settings(), earlier, self.half_life)
+        return described(data) | _saved(merge([state], self.settings(), stream=state), job)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summarize(Fitting):
@@ -121,6 +177,13 @@ class Summarize(Fitting):
         super().__post_init__()
         require_at_least(2, self, "min_rows")
 
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations.summaries import save_summary, summarize
+
+        summary = summarize(data := self.open(), self.settings(), self.min_rows)
+        save_summary(job.output, summary, run=job.history())
+        return described(data) | {"groups": len(summary.masses)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Merge(Searching):
@@ -129,3 +192,32 @@ class Merge(Searching):
     summaries: list[str] = option("results of summarize", positional="SUMMARY", is_input=True)
 
     uses_cluster = False
+
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations.summaries import load_summaries, merge
+
+        summaries = load_summaries(self.sources())
+        model = merge(summaries, replace(self.settings(), metric=summaries[0].metric))
+        return {"summaries": len(summaries), **_saved(model, job)}
+
+
+def _saved(model: "Model", job: Job) -> Facts:
+    from rpdask.results.clusters import save_model
+
+    save_model(job.output, model, run=job.history())
+    return _found(model, model.masses)
+
+
+def _labelled(found: "Clustering") -> Facts:
+    model, totals, _ = found
+    facts = {**_found(model, totals.sizes), "inertia": totals.inertia}
+    if model.settings.on_invalid == "skip":
+        facts["invalid_rows"] = int(totals.invalid)
+    if model.settings.outliers:
+        facts["outliers"] = int(totals.outliers)
+    return facts
+
+
+def _found(model: "Model", sizes: Any) -> Facts:
+    facts = {"clusters": len(sizes), "smallest": sizes.min().item(), "largest": sizes.max().item()}
+    return facts | ({"clear_k": model.clear_k} if model.settings.n_clusters == "auto" else {})

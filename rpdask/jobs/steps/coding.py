@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from rpdask.coding.settings import CodingSettings, LearningSettings
 from rpdask.jobs.fields import option, require_at_least, shared_values
-from rpdask.jobs.steps.base import Reading
+from rpdask.jobs.steps.base import Facts, Job, Reading, described
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,19 @@ class Learn(Coding):
     def settings(self) -> LearningSettings:
         return LearningSettings(n_components=self.atoms, **shared_values(self, LearningSettings))
 
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations import coding
+        from rpdask.operations.needs import Needs
+        from rpdask.operations.running import running
+        from rpdask.results.codes import save_dictionary
+
+        init = coding.atoms_of(self.locate(self.init)) if self.init else None
+        with running(self.name, data := self.open(), Needs()):
+            dictionary = coding.learn(data, self.settings(), init)
+        save_dictionary(job.output, dictionary, run=job.history())
+        last = {"objective": float(dictionary.objectives[-1])} if len(dictionary.objectives) else {}
+        return {**described(data), "atoms": len(dictionary.atoms), **last}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Encode(Coding):
@@ -50,3 +63,20 @@ class Encode(Coding):
 
     def penalty(self) -> CodingSettings:
         return CodingSettings(**shared_values(self, CodingSettings))
+
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations import coding
+        from rpdask.operations.needs import Needs
+        from rpdask.operations.running import running
+        from rpdask.results.codes import write_codes
+
+        atoms = coding.atoms_of(self.locate(self.dictionary))
+        with running(self.name, data := self.open(), Needs(held=atoms.nbytes)):
+            tally = write_codes(job.output, data, atoms, self.penalty(), run=job.history())
+        return {
+            **described(data),
+            "atoms": len(atoms),
+            "nonzeros_per_row": float(tally.nonzeros / tally.rows),
+            "mean_objective": float(tally.objective / tally.rows),
+            "unconverged": int(tally.unconverged),
+        }

@@ -1,13 +1,9 @@
 """The step that describes a result."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rpdask.jobs.fields import option
-from rpdask.jobs.steps.base import Step, output_option, require_centres
-
-if TYPE_CHECKING:
-    pass
+from rpdask.jobs.steps.base import Facts, Job, Step, output_option, require_centres
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +21,9 @@ class Report(Step):
         beside = self.result.rstrip("/").removesuffix(".zarr") + ".html"
         object.__setattr__(self, "output", self.output or beside)
         super().__post_init__()
+
+    def run(self, job: Job) -> Facts:
+        from rpdask.monitor.report import write_report
+
+        write_report(self.locate(self.result), job.output)
+        return {}

@@ -1,14 +1,10 @@
 """The steps that write rows."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from rpdask.jobs.fields import option, shared_values
 from rpdask.jobs.mixture import WORKLOADS, Mixture, Workload
-from rpdask.jobs.steps.base import Reading, Step, output_option
-
-if TYPE_CHECKING:
-    pass
+from rpdask.jobs.steps.base import Facts, Job, Reading, Step, described, output_option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +30,15 @@ class Generate(Step):
         changes = {key: v for key, v in shared_values(self, Mixture).items() if v is not None}
         return replace(WORKLOADS[self.workload], **changes)
 
+    def run(self, job: Job) -> Facts:
+        from rpdask.io import Dataset
+        from rpdask.jobs.made import made_rows, true_centers, true_sizes
+        from rpdask.operations.rows import convert
+
+        data = Dataset(made_rows(mixture := self.mixture()))
+        convert(data, job.output, {"centers": true_centers(mixture), "sizes": true_sizes(mixture)})
+        return described(data) | {"clusters": mixture.k}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Convert(Reading):
@@ -42,3 +47,9 @@ class Convert(Reading):
     output: str = output_option("a .zarr folder, or a tinyBLAS .mat file")
 
     suffixes = (".zarr", ".mat")
+
+    def run(self, job: Job) -> Facts:
+        from rpdask.operations.rows import convert
+
+        convert(data := self.open(), job.output)
+        return described(data)

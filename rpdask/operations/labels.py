@@ -22,19 +22,19 @@ class KeptLabels:
         self._client = None if rebuilt is None else active_client()
 
     @classmethod
-    def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple["KeptLabels", Totals]:
+    def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple[Totals, "KeptLabels"]:
         """`rows` are those of `data`, perhaps cached."""
         count = len(rows)
         if data.in_memory:
             lazy = labels_and_totals(rows, model, data.weights, np.int32)
             labels, totals = compute("labels", *lazy, rows=count)
-            return cls(data.unflatten(labels)), totals.item()
+            return totals.item(), cls(data.unflatten(labels))
         # These few bytes a row are all that a fit leaves on the workers.
         dtype = np.min_scalar_type(-len(model.centers)) if count > _MANY_ROWS else np.int32
         lazy = labels_and_totals(rows, model, data.weights, dtype)
         labels, totals = persist("labels", *lazy, rows=count)
         rebuilt = data.unflatten(assign(data.rows, model).labels)
-        return cls(data.unflatten(labels.astype(np.int32)), rebuilt), fetch(totals).item()
+        return fetch(totals).item(), cls(data.unflatten(labels.astype(np.int32)), rebuilt)
 
     def get(self) -> Any:
         is_gone = self._client and (

@@ -1,1 +1,0 @@
-"""What each step does. An action takes its step and a Job, and returns the facts to print."""

@@ -1,0 +1,70 @@
+"""Clustering by way of summaries: separate sites, and streams."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+
+from rpdask.clustering.memory import cached
+from rpdask.clustering.model import Model, Summary
+from rpdask.clustering.settings import Settings
+from rpdask.clustering.summaries import sites, streams
+from rpdask.io import Dataset
+from rpdask.io.location import Location
+from rpdask.operations.clustering import centres_of
+from rpdask.operations.needs import Needs
+from rpdask.operations.running import require_columns, running
+
+KIND = "summary"
+
+
+def summarize(data: Dataset, settings: Settings, min_rows: int) -> Summary:
+    with running("summarize", data, summary_needs(data.rows, settings)):
+        made = sites.summarize(cached(data.rows), settings, min_rows=min_rows, weights=data.weights)
+    return replace(made, columns=data.columns)
+
+
+def stream(
+    data: Dataset, settings: Settings, earlier: Model | Summary | None, half_life: float | None
+) -> Summary:
+    """The state of a stream after one more batch."""
+    state = streams.state_of(earlier) if isinstance(earlier, Model) else earlier
+    if earlier and state:
+        require_columns(data, state.means.shape[1], earlier.columns)
+    with running("stream", data, summary_needs(data.rows, settings)):
+        state = streams.absorb(
+            state, data.rows, settings, weights=data.weights, half_life=half_life
+        )
+    return replace(state, columns=(earlier and earlier.columns) or data.columns)
+
+
+def summary_needs(rows: da.Array, settings: Settings) -> Needs:
+    return Needs(replace(settings, n_clusters=min(sites.summary_size(settings), len(rows))))
+
+
+def merge(
+    summaries: list[Summary], settings: Settings, init: Any = None, stream: Summary | None = None
+) -> Model:
+    """One model from all the summaries. It keeps `stream`, to go on from."""
+    return sites.merge(summaries, settings, centres_of(init), stream=stream)
+
+
+def load_summaries(sources: Iterable[Any]) -> list[Summary]:
+    """From objects, paths and globs. A site that two paths name counts once."""
+    from rpdask.results.records import load_record
+
+    found: dict[Any, Summary] = {}
+    for number, source in enumerate(sources):
+        if isinstance(source, Summary):
+            found[number] = source
+        else:
+            for at in Location.of(source).matches():
+                found[at.fs.unstrip_protocol(at.path)] = load_record(at, KIND, Summary)
+    return list(found.values())
+
+
+def save_summary(path: Any, summary: Summary, run: dict[str, Any] | None = None) -> None:
+    from rpdask.results.records import save_record
+
+    save_record(path, KIND, summary, run=run)
