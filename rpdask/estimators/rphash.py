@@ -1,20 +1,20 @@
 """RPHash clustering as a scikit-learn estimator."""
 
 from dataclasses import asdict, replace
-from numbers import Integral
 from typing import Any, cast
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from rpdask.clustering import tree
 from rpdask.clustering.model import Model, Summary, Totals
 from rpdask.clustering.passes import labels as labelling
 from rpdask.clustering.settings import Settings
-from rpdask.estimators.features import FeatureAware
+from rpdask.estimators.features import FeatureAware, seed_of
 from rpdask.io import Dataset, open_dataset
+from rpdask.io.fingerprints import Fingerprint, attach, guarded
+from rpdask.io.location import Location
 from rpdask.operations import clustering
 from rpdask.operations.labels import KeptLabels
 from rpdask.operations.needs import Needs
@@ -44,7 +44,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         Leave rows that belong to no cluster out of the fit, and label them -1.
     half_life : float, optional
         In `partial_fit`, the number of new rows that halves the weight of older ones.
-    random_state : int, RandomState or None
+    random_state : int, RandomState, Generator or None
     """
 
     # A stream stays a Summary until its centres are asked for.
@@ -153,16 +153,18 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "RPHash":
         from rpdask.results.clusters import load_labels, load_model, load_totals
 
-        model = load_model(path, storage_options)
+        stored = Location.of(path, storage_options)
+        fingerprint, model = Fingerprint.of([stored]), load_model(stored)
         names = cls._get_param_names()
         params = {name: value for name, value in asdict(model.settings).items() if name in names}
         half_life = model.stream.half_life if model.stream else None
-        labels = load_labels(path, storage_options)
-        return cls(**params, half_life=half_life, random_state=model.settings.seed)._hold(
-            model,
-            load_totals(path, storage_options),
-            None if labels is None else KeptLabels(labels),
-        )
+        totals, labels = load_totals(stored), load_labels(stored)
+        fingerprint.require_unchanged()
+        if labels is not None:
+            attach(labels, fingerprint)
+            labels = guarded(labels)
+        loaded = cls(**params, half_life=half_life, random_state=model.settings.seed)
+        return loaded._hold(model, totals, KeptLabels(reread=labels))
 
     @property
     def model_(self) -> Model:
@@ -178,9 +180,9 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     @property
     def labels_(self) -> Any:
         check_is_fitted(self)
-        if self._labels is None:
-            raise AttributeError("only fit keeps labels_; call predict on the rows")
-        return self._labels.get()
+        if (labels := self._labels.get()) is None:
+            raise AttributeError("this model has kept no labels_; call predict on the rows")
+        return labels
 
     @property
     def cluster_centers_(self) -> np.ndarray:
@@ -225,27 +227,29 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         return tree.inertia_curve(self.model_)
 
     def _settings(self) -> Settings:
-        params, seed = self.get_params(deep=False), self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31)
+        params = self.get_params(deep=False)
         shared = {name: params[name] for name in params.keys() & vars(Settings()).keys()}
-        return Settings(**shared, seed=seed)
+        return Settings(**shared, seed=seed_of(self.random_state))
 
     def _hold(
         self, model: Model | Summary, totals: Totals | None = None, labels: KeptLabels | None = None
     ) -> "RPHash":
-        self._model, self._totals, self._labels = model, totals, labels
+        self._model, self._totals, self._labels = model, totals, labels or KeptLabels()
         # A list, so that filling it on first use changes no attribute.
-        self._labellers: list[labelling.Labeller] = []
+        self._labellers: list[tuple[np.ndarray, labelling.Labeller]] = []
         width = (model.means if isinstance(model, Summary) else model.centers).shape[1]
         self._set_features(width, model.columns)
         return self
 
     def _labeller(self) -> labelling.Labeller:
-        kept = getattr(self, "_labellers", [])
-        if not kept or kept[0].settings.on_invalid != self.on_invalid:
-            kept[:] = [labelling.Labeller(self.model_)]
-        return kept[0]
+        """Made anew if on_invalid has changed, or the centres were edited in place."""
+        for centers, labeller in getattr(self, "_labellers", ()):
+            is_same = np.array_equal(centers, cast(Model, self._model).centers)
+            if is_same and labeller.settings.on_invalid == self.on_invalid:
+                return labeller
+        labeller = labelling.Labeller(model := self.model_)
+        self._labellers[:] = [(model.centers.copy(), labeller)]
+        return labeller
 
     def _open(self, X: Any, weights: Any = None) -> Dataset:
         check_is_fitted(self)
@@ -268,10 +272,6 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
-
-    def __sklearn_clone__(self) -> "RPHash":
-        # The usual clone would unfit an earlier model that serves as init.
-        return type(self)(**self.get_params(deep=False))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
