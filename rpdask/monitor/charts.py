@@ -11,7 +11,7 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import ArrayLike
 
-from rpdask.monitor import wording
+from rpdask.monitor.wording import DELAYS, duration, figure, pace, short
 
 # Blue, grey and orange, which stay apart in colour blindness.
 _SHADES = ((20, 100, 230), (110, 120, 135), (235, 100, 0))
@@ -44,7 +44,7 @@ class Axis:
             step = steps[steps >= least][0]
             values = np.arange(np.ceil(self.low / step), self.high / step + 1) * step + 0.0
         values = values[(values >= self.low) & (values <= self.high)]
-        labels = [wording.short(value, digits=6) for value in values]
+        labels = [short(value, digits=6) for value in values]
         return list(zip(self(values).tolist(), labels, strict=True))
 
 
@@ -77,7 +77,7 @@ def ranked(values: ArrayLike, x_label: str, y_label: str) -> Markup:
     edges = axes["x"](np.append(firsts, count) + 0.5)
     gap = 0.15 * (edges[1] - edges[0]) if count <= 100 else 0
     columns = zip(edges[:-1] + gap, edges[1:] - gap, axes["y"](heights[firsts]), strict=True)
-    return _svg("ranked", **axes, columns=columns)
+    return render("chart.svg", kind="ranked", **axes, columns=columns)
 
 
 def curve(
@@ -97,7 +97,7 @@ def curve(
     across = (1, max(2, steps[-1], mark or 0))
     axes = _axes((x_label, y_label), across, (max(low, 0), high), log_x=log_x)
     points = list(zip(axes["x"](steps), axes["y"](heights), strict=True))
-    return _svg("curve", **axes, points=points, mark=mark)
+    return render("chart.svg", kind="curve", **axes, points=points, mark=mark)
 
 
 def bubbles(places: np.ndarray, sizes: np.ndarray, shades: np.ndarray, labels: Any) -> Markup:
@@ -106,21 +106,15 @@ def bubbles(places: np.ndarray, sizes: np.ndarray, shades: np.ndarray, labels: A
     largest = np.clip(260 / np.sqrt(len(places)), 5, 20)
     radii = np.maximum(largest * np.sqrt(sizes / (sizes.max() or 1)), largest / 4).round(1)
     xs, ys = axes["x"](places[:, 0]), axes["y"](places[:, 1])
-    channels = [
-        np.interp(shades, (0, 0.5, 1), stops).astype(int) for stops in np.transpose(_SHADES)
-    ]
-    colours = ["#{:02x}{:02x}{:02x}".format(*colour) for colour in zip(*channels, strict=True)]
+    red, green, blue = (np.interp(shades, (0, 0.5, 1), stops) for stops in np.transpose(_SHADES))
+    colours = list(map("rgb({:.0f} {:.0f} {:.0f})".format, red, green, blue))
     # Large ones first, so that they hide no small one.
     circles = [(i, xs[i], ys[i], radii[i], colours[i]) for i in np.argsort(-radii, kind="stable")]
-    return _svg("bubbles", **axes, circles=circles)
+    return render("chart.svg", kind="bubbles", **axes, circles=circles)
 
 
-def _svg(kind: str, **values: Any) -> Markup:
-    return Markup(render("chart.svg", kind=kind, **values))
-
-
-def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(values)
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_templates().get_template(template).render(values))
 
 
 @cache
@@ -130,8 +124,6 @@ def _templates() -> jinja2.Environment:
     folders = [Path(__file__).parent, Path(distributed.__file__).parent / "http"]
     loader = jinja2.FileSystemLoader([folder / "templates" for folder in folders])
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    templates.filters |= {
-        name: getattr(wording, name) for name in ("duration", "figure", "pace", "short")
-    }
-    templates.globals |= {"ranked": ranked, "curve": curve, "DELAYS": wording.DELAYS}
+    templates.filters |= {f.__name__: f for f in (duration, figure, pace, short)}
+    templates.globals |= {"ranked": ranked, "curve": curve, "DELAYS": DELAYS}
     return templates

@@ -1,11 +1,12 @@
 """The rpdask page in the scheduler's dashboard, and how a run's events get there."""
 
-import asyncio
 import sys
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from itertools import chain
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 from urllib.parse import urljoin
 
@@ -29,29 +30,25 @@ def page_address(client: Client) -> str | None:
 def publishing(client: Client) -> Iterator[None]:
     """Send events to the scheduler in order, without making the run wait for it."""
     check_installs(client)
-    client.register_plugin(Board())
-    loop = client.loop.asyncio_loop  # type: ignore[union-attr]
-    in_turn = asyncio.Lock()
-    last: list[Future[None]] = []
+    client.register_plugin(RunsPlugin())
+    unsent: SimpleQueue[Event | None] = SimpleQueue()
 
-    async def send(event: Event) -> None:
-        async with in_turn:
-            if client.status == "running":
-                await client.scheduler.log_event(topic=NAME, msg=(client.id, event))
+    def send() -> None:
+        with suppress(Exception):  # The client has closed, and the run will say why.
+            for event in chain([{"kind": "start"}], iter(unsent.get, None)):
+                client.log_event(NAME, (client.id, event))
 
-    def publish(event: Event) -> None:
-        if client.status == "running":
-            last[:] = [asyncio.run_coroutine_threadsafe(send(event), loop)]
-
+    sender = Thread(target=send, daemon=True)
+    sender.start()
     try:
-        with listening(publish):
-            publish({"kind": "start"})
+        with listening(unsent.put):
             yield
     finally:
-        wait(last, timeout=_SECONDS_TO_FLUSH)
+        unsent.put(None)
+        sender.join(_SECONDS_TO_FLUSH)
 
 
-class Board(SchedulerPlugin):
+class RunsPlugin(SchedulerPlugin):
     """Lives on the scheduler, and keeps the runs in progress and the last one that ended."""
 
     name = NAME
@@ -59,19 +56,10 @@ class Board(SchedulerPlugin):
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
         self.runs: dict[str, Run] = {}
-        self.metrics = None
-        if find_spec("prometheus_client"):
-            from rpdask.monitor.metrics import Metrics
-
-            self.metrics = Metrics()
         self.scheduler = scheduler
         _menu(scheduler)
         # Any prefix, since the scheduler does not keep the one that it was given.
-        scheduler.http_application.add_handlers(".*", [(f".*/{NAME}", _Page, {"board": self})])
-
-    async def close(self) -> None:
-        if self.metrics:
-            self.metrics.withdraw()
+        scheduler.http_application.add_handlers(".*", [(f".*/{NAME}", _Page, {"plugin": self})])
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != NAME:
@@ -82,9 +70,11 @@ class Board(SchedulerPlugin):
             going = {key: run for key, run in others if run.status == "running" and key != client}
             self.runs = {client: Run(), **going}
         if run := self.runs.get(client):
-            run.hear(event)
-            if self.metrics:
-                self.metrics.follow(run, event)
+            run.update(event)
+            if find_spec("prometheus_client"):
+                from rpdask.monitor import metrics
+
+                metrics.record(run, event)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         if client in self.runs and self.runs[client].status == "running":
@@ -102,9 +92,9 @@ def _menu(scheduler: Scheduler) -> dict[str, Any]:
 
 
 class _Page(RequestHandler):
-    def initialize(self, board: Board) -> None:
-        self.board = board
+    def initialize(self, plugin: RunsPlugin) -> None:
+        self.plugin = plugin
 
     def get(self) -> None:
         template = "runs.html" if self.get_argument("runs", None) else "page.html"
-        self.write(render(template, runs=self.board.runs.values(), **_menu(self.board.scheduler)))
+        self.write(render(template, runs=self.plugin.runs.values(), **_menu(self.plugin.scheduler)))

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from rpdask.clustering.model import Model
 from rpdask.monitor.charts import bubbles, render
-from rpdask.monitor.geometry import flat_map, neighbours
+from rpdask.monitor.geometry import neighbours, principal_plane
 from rpdask.results.examples import Examples
 from rpdask.results.marks import HTML_MARK
 from rpdask.results.records import read_record
@@ -70,7 +70,7 @@ def _map(
     if centers.shape[1] == 2:
         places, labels = centers.astype(float), columns or ["column 0", "column 1"]
     else:
-        places, shares = flat_map(centers)
+        places, shares = principal_plane(centers)
         labels = [f"principal axis {i}: {s:.0%} of the variance" for i, s in enumerate(shares, 1)]
     # Relative to the typical spread, so that clusters which are alike look alike.
     ratios = spreads / (np.median(spreads) or spreads.max() or 1)

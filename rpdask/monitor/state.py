@@ -53,7 +53,7 @@ class Run:
             seconds[phase.name] = seconds.get(phase.name, 0.0) + phase.seconds
         return seconds
 
-    def hear(self, event: Event) -> None:
+    def update(self, event: Event) -> None:
         match event["kind"]:
             case "step":
                 self.title = " → ".join(str(event[k]) for k in ("step", "output") if event.get(k))

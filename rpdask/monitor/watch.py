@@ -6,12 +6,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Literal, get_args
 
-from rpdask.graphs.events import Listener, emit, listening
+from rpdask.graphs.events import Event, Listener, emit, listening
 from rpdask.graphs.executor import active_client
 from rpdask.monitor.state import Run
 from rpdask.monitor.terminal import Terminal, print_json
 
 Mode = Literal["text", "quiet", "json"]
+_SECONDS_BETWEEN_DRAWINGS = 0.25
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def displayed(mode: Mode, dashboard: bool) -> Iterator[Run]:
         raise ValueError("dashboard=True needs an active Dask client")
     run = Run()
     with ExitStack() as displays:
-        displays.enter_context(listening(run.hear))
+        displays.enter_context(listening(run.update))
         if mode != "quiet":
             displays.enter_context(listening(_display(run, mode)))
         if client and dashboard:
@@ -66,7 +67,27 @@ def _display(run: Run, mode: Mode) -> Listener:
         return partial(print_json, sys.stdout)
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
-        from rpdask.monitor.notebook import Cell
-
-        return Cell(run)
+        return _Cell(run)
     return Terminal(run, sys.stderr)
+
+
+class _Cell:
+    """The dashboard's page, redrawn in the output of a notebook's cell."""
+
+    def __init__(self, run: Run) -> None:
+        from IPython.display import display
+
+        self._run, self._dashboard, self._drawn_at = run, None, 0.0
+        self._output = display(self._page(), raw=True, display_id=True)
+
+    def __call__(self, event: Event) -> None:
+        self._dashboard = event.get("url", self._dashboard)
+        frequent = event["kind"] in ("progress", "phase_done", "rounds")
+        if not frequent or event["time"] - self._drawn_at >= _SECONDS_BETWEEN_DRAWINGS:
+            self._drawn_at = event["time"]
+            self._output.update(self._page(), raw=True)
+
+    def _page(self) -> dict[str, str]:
+        from rpdask.monitor.charts import render
+
+        return {"text/html": str(render("cell.html", runs=[self._run], dashboard=self._dashboard))}

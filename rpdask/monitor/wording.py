@@ -29,8 +29,8 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds < 10 else format_time(seconds)
 
 
-def pace(phase: Phase) -> str:
-    """Such as "400,000 of 1,000,000 rows, 1.2M rows/s, 0.50 s left"."""
+def pace(phase: Phase, brief: bool = False) -> str:
+    """Such as "400,000 of 1,000,000 rows, 1.2M rows/s, 0.50 s left". `brief` drops the rows."""
     if not phase.running:
         rows = f"{phase.rows:,} rows, {short(phase.rate)} rows/s, " if phase.rows else ""
         return rows + duration(phase.seconds)
@@ -41,4 +41,5 @@ def pace(phase: Phase) -> str:
     rows = f"{phase.done:,} of {phase.rows:,} rows"
     if phase.seconds_left is None:
         return rows
-    return f"{rows}, {short(phase.rate)} rows/s, {duration(phase.seconds_left)} left"
+    speed = f"{short(phase.rate)} rows/s, {duration(phase.seconds_left)} left"
+    return speed if brief else f"{rows}, {speed}"

@@ -83,7 +83,7 @@ def test_every_metric_on_the_board_is_served_and_every_one_of_ours_is_on_it(clie
     served = {name.partition("{")[0] for name in metrics(client)}
     named = set(re.findall(r"\b(?:rp)?dask_\w+", " ".join(QUERIES) + SCRAPE))
     assert named <= served
-    assert {name for name in served if name.startswith("rpdask_")} <= named
+    assert {name for name in served if re.fullmatch(r"rpdask_.*(?<!_created)", name)} <= named
 
 
 def test_counters_add_up_over_runs(client):

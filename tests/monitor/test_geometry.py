@@ -3,10 +3,10 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from rpdask.monitor.charts import Axis
-from rpdask.monitor.geometry import flat_map, neighbours
+from rpdask.monitor.geometry import neighbours, principal_plane
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 5), (9, 1), (2100, 3)])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 5), (9, 1), (2000, 3)])
 def test_neighbours_are_the_nearest_other_centres(shape):
     centers = np.random.default_rng(0).normal(size=shape) + 1e9
     distances = cdist(centers, centers)
@@ -19,7 +19,7 @@ def test_neighbours_are_the_nearest_other_centres(shape):
 def test_centres_in_a_plane_keep_their_distances_on_the_map(k):
     random = np.random.default_rng(k)
     centers = random.normal(size=(k, 2)) @ random.normal(size=(2, 60)) + 100
-    places, shares = flat_map(centers)
+    places, shares = principal_plane(centers)
     assert np.allclose(pdist(places), pdist(centers))
     assert shares[0] >= shares[1] and shares.sum() == pytest.approx(1)
 

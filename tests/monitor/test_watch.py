@@ -29,7 +29,7 @@ def replay(stream, *events):
     terminal = Terminal(run, stream)
     for kind, time, facts in events:
         event = {"kind": kind, "time": time, "phase": "sums", "rows": 1_000_000, **facts}
-        run.hear(event)
+        run.update(event)
         terminal(event)
     return stream.getvalue()
 
@@ -41,17 +41,14 @@ LONG_PHASE = [
 ]
 
 
-def test_a_terminal_gets_a_bar_with_rate_and_time_left(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "120")
-    assert replay(Screen(), *LONG_PHASE).rpartition("\r\x1b[K")[2] == (
-        "sums      [####            ]  25% 250,000 of 1,000,000 rows, 25k rows/s, 30.00 s left"
-    )
-
-
-def test_a_narrow_terminal_keeps_rate_and_time_left_on_one_line(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "70")
-    line = replay(Screen(), *LONG_PHASE).rpartition("\r\x1b[K")[2]
-    assert len(line) < 70 and line.endswith("25k rows/s, 30.00 s left")
+@pytest.mark.parametrize("columns", [120, 60])
+def test_a_terminal_gets_a_bar_with_rate_and_time_left_on_one_line(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setenv("TERM", "xterm")
+    drawn = replay(Screen(), *LONG_PHASE, ("end", 11, {"status": "failed"}))
+    *_, bar, last = re.sub(r"\x1b\[[?\d;]*\w", "", drawn).replace("\n\r", "\r").splitlines()
+    assert re.fullmatch(r"sums +━+\S* +25% 25k rows/s, 30.00 s left", bar) and len(bar) <= columns
+    assert last == "sums      stopped"
 
 
 def test_a_log_gets_a_plain_line_every_ten_seconds():
