@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.layers import ArraySliceDep
+from dask.layers import ArrayBlockwiseDep, ArraySliceDep
 from dask.utils import format_bytes
 
 from rpdask.graphs.run import workers
@@ -91,7 +91,7 @@ def _require_room(name: str, run_bytes: int) -> None:
         )
 
 
-class _Spans(ArraySliceDep):
+class _Spans(ArrayBlockwiseDep):
     """For each block, the pieces of parts that make it up.
 
     Dask's public calls would put all parts into every task, or make every task at once.
@@ -101,13 +101,14 @@ class _Spans(ArraySliceDep):
         super().__init__(chunks)
         self.name = f"rpdask-read-{uuid4().hex}"
         self.readers = [(part.name, part.read) for part in parts]
+        self.slices = ArraySliceDep(chunks)
         self.part_starts = [0, *accumulate(part.shape[0] for part in parts)]
 
     def __dask_tokenize__(self) -> str:
         return self.name
 
     def __getitem__(self, index: tuple[int, ...]) -> list[Span]:
-        where = super().__getitem__(index)
+        where = self.slices[index]
         if len(where) > 2:
             return [(*self.readers[0], where)]
         start, stop, spans = where[0].start, where[0].stop, []

@@ -65,6 +65,15 @@ def test_a_read_fuses_with_the_work_on_it(path, small_blocks):
     assert len(work.dask) == 5
 
 
+def test_two_stores_with_equal_chunks_are_kept_apart(tmp_path, small_blocks):
+    for name, rows in (("a", ROWS), ("b", -ROWS)):
+        zarr.create_array(tmp_path / name, data=rows, chunks=(20, 6))
+    difference = open_array(tmp_path / "a") - open_array(tmp_path / "b")
+    np.testing.assert_array_equal(
+        map_rows("work", lambda _, b: b[:, :1], difference), 2 * ROWS[:, :1]
+    )
+
+
 def test_one_huge_uncompressed_chunk_is_read_in_parts(path, small_blocks):
     zarr.create_array(path, data=ROWS, chunks=ROWS.shape, compressors=None)
     rows = open_array(path)
