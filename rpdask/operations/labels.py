@@ -11,11 +11,10 @@ from rpdask.clustering.passes.labels import assign, labels_and_totals
 from rpdask.graphs.executor import active_client
 from rpdask.graphs.run import compute, fetch, persist
 from rpdask.io import Dataset
-from rpdask.io.arrays.in_memory import held
 from rpdask.io.fingerprints import guarded, require_unchanged
 
-# Labels up to this size come to this process. Dask warns of graphs that carry over 10 MB.
-_FEW_BYTES = 2**23
+# Up to here, labels are kept as they are read, which saves a task a block, and a pickle has them.
+_FEW_ROWS = 2**24
 
 
 class KeptLabels:
@@ -28,13 +27,15 @@ class KeptLabels:
     @classmethod
     def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple[Totals, "KeptLabels"]:
         """`rows` are those of `data`, perhaps cached."""
-        dtype = np.dtype(np.int32 if data.in_memory else np.min_scalar_type(-len(model.centers)))
+        count = len(rows)
+        is_plain = data.in_memory or count <= _FEW_ROWS
+        dtype = np.int32 if is_plain else np.min_scalar_type(-len(model.centers))
         lazy = labels_and_totals(rows, model, data.weights, dtype)
-        if data.in_memory or len(rows) * dtype.itemsize <= _FEW_BYTES:
-            labels, totals = compute("labels", *lazy, rows=len(rows))
-            labels = labels if data.in_memory else held(labels, rows.chunks[0]).astype(np.int32)
+        if data.in_memory:
+            labels, totals = compute("labels", *lazy, rows=count)
             return totals.item(), cls(data.unflatten(labels))
-        labels, totals = persist("labels", *lazy, rows=len(rows))
+        # These few bytes a row are all that a fit leaves on the workers.
+        labels, totals = persist("labels", *lazy, rows=count)
         kept, reread = data.unflatten(labels.astype(np.int32)), None
         if active_client():
             reread = data.unflatten(guarded(assign(data.rows, model).labels))
@@ -49,12 +50,20 @@ class KeptLabels:
         return self._reread
 
     def __reduce__(self) -> tuple[Any, ...]:
+        client = active_client()
+        # Dask also pickles on its event loop, which must not wait for a computation.
+        if self._reread is not None and not (client and client.asynchronous):
+            with suppress(Exception):  # The model is worth keeping without them.
+                self._take_values()
         labels: Any = self._kept if self._reread is None else None
-        if self._kept is None and self._reread is not None and self._reread.size <= _FEW_BYTES:
-            with suppress(OSError, ValueError):  # The model is worth keeping without them.
-                values = self._reread.compute(scheduler="sync")
-                labels = da.from_array(values, self._reread.chunks, name=False)
         if hasattr(labels, "coords"):  # They may refer to the open file, and name its URL.
             coords = labels.coords.to_dataset().compute(scheduler="sync").drop_encoding().coords
             labels = labels.assign_coords(coords)
         return type(self), (labels,)
+
+    def _take_values(self) -> None:
+        if (lazy := self.get()).size <= _FEW_ROWS:
+            blocks = getattr(lazy, "data", lazy)
+            values = da.from_array(compute("labels", blocks)[0], blocks.chunks, name=False)
+            self._kept = values if blocks is lazy else lazy.copy(data=values)
+            self._reread = self._client = None
