@@ -7,26 +7,27 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import dask
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, Worker, get_worker, span
-from distributed.utils import All, key_split_group
+from distributed.utils import key_split_group
 
 import rpdask
 from rpdask.graphs.events import Event, Listener, emit
+from rpdask.graphs.internals import Graph, running_keys, wait_for_all
 from rpdask.graphs.locality import RowsStayPut
 from rpdask.graphs.progress import SECONDS_BETWEEN_EVENTS
-from rpdask.graphs.tasks import Graph, guarded
+from rpdask.graphs.tasks import guarded
 
 # Constants travel in the graph on purpose: scattered data is lost with its worker.
 _ANY_GRAPH_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
-_SECONDS_TO_DRAIN = 10
+_SECONDS_TO_DRAIN, _SECONDS_BETWEEN_LOOKS = 10, 0.05
+_MOST_FAULTS_SHOWN = 5
 
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
-_pinning: WeakSet[Client] = WeakSet()
 _receivers: dict[str, Listener] = {}
 _unsent: dict[tuple[str, str], list[Event]] = {}
 
@@ -36,9 +37,6 @@ def run_graph(
 ) -> list[Any]:
     """The results, nested as `keys` are; with `keep`, their finished futures."""
     check_installs(client)
-    if client not in _pinning:
-        client.register_plugin(RowsStayPut())
-        _pinning.add(client)
     with _relayed(client, report) as relay:
         # Given a plain dict, the client would hash every task and constant in it.
         layer = HighLevelGraph.from_collections(phase, guarded(graph, relay))
@@ -48,7 +46,7 @@ def run_graph(
         try:
             if not keep:
                 return client.gather(nested)
-            client.sync(All, [_finished(future) for future in futures], quiet_exceptions=Exception)
+            wait_for_all(client, futures)
             return nested
         except BaseException as error:
             # A traceback that is kept would keep the futures, and so the work, alive.
@@ -59,30 +57,23 @@ def run_graph(
             raise
 
 
-async def _finished(future: Any) -> None:
-    """Unlike `distributed.wait`, this raises the first error without awaiting the other tasks."""
-    await future._state.wait()
-    if future.status != "finished":
-        await future
-
-
 def _drain(client: Client, graph: Graph) -> None:
     """Let running tasks end, or they would write into an output that is being cleared away."""
     layers = set(map(key_split_group, graph))
     deadline = time.monotonic() + _SECONDS_TO_DRAIN
     with suppress(OSError):
         while time.monotonic() < deadline:
-            time.sleep(0.05)
-            if not any(client.run(_is_running, layers, on_error="ignore").values()):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            running = flatten(list(client.run(running_keys, on_error="ignore").values()))
+            if layers.isdisjoint(map(key_split_group, running)):
                 return
 
 
-def _is_running(layers: set[str], dask_worker: Worker) -> bool:
-    return any(key_split_group(task.key) in layers for task in dask_worker.state.executing)
-
-
 def check_installs(client: Client) -> None:
-    """Refuse a scheduler or workers that lack this version of rpdask. Each is asked once."""
+    """Refuse a scheduler or workers that lack this version of rpdask. Each is asked once.
+
+    The first call also makes the client ready for our graphs.
+    """
     # A function of the standard library, since ours would not unpickle where rpdask is missing.
     ask = (pkgutil.resolve_name, "rpdask:__version__")
     versions = {}
@@ -93,13 +84,15 @@ def check_installs(client: Client) -> None:
             versions["the scheduler"] = error
     while not (workers := set(client.nthreads())):
         emit("waiting")
-        client.submit(
-            int, pure=False
-        ).result()  # An adaptive cluster starts workers only for a task.
+        # An adaptive cluster starts workers only for a task.
+        client.submit(int, pure=False).result()
     if unchecked := sorted(workers - _checked.get(client, set())):
         answers = client.run(*ask, workers=unchecked, on_error="return")
         versions |= {f"worker {address}": answer for address, answer in answers.items()}
     _refuse_others(versions)
+    if client not in _checked:
+        client.register_plugin(RowsStayPut())
+        client.subscribe_topic(_topic(client), _receive)
     _checked[client] = workers
 
 
@@ -111,10 +104,13 @@ def _refuse_others(versions: dict[str, Any]) -> None:
         if version != rpdask.__version__ and not isinstance(version, OSError)
     ]
     if faults:
-        more = f" and {len(faults) - 5} more differ" if len(faults) > 5 else ""
-        raise RuntimeError(
-            f"{', '.join(faults[:5])}{more}: install rpdask {rpdask.__version__} there"
-        )
+        shown, hidden = faults[:_MOST_FAULTS_SHOWN], faults[_MOST_FAULTS_SHOWN:]
+        more = f" and {len(hidden)} more differ" if hidden else ""
+        raise RuntimeError(f"{', '.join(shown)}{more}: install rpdask {rpdask.__version__} there")
+
+
+def _topic(client: Client) -> str:
+    return f"rpdask-tasks-{client.id}"
 
 
 @contextmanager
@@ -123,12 +119,10 @@ def _relayed(client: Client, report: Listener | None) -> Iterator[Listener | Non
     if report is None:
         yield None
         return
-    topic, token = f"rpdask-tasks-{client.id}", uuid4().hex
-    if topic not in client._event_handlers:
-        client.subscribe_topic(topic, _receive)
+    token = uuid4().hex
     _receivers[token] = report
     try:
-        yield partial(_send, topic, token)
+        yield partial(_send, _topic(client), token)
     finally:
         del _receivers[token]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from rpdask.graphs.tasks import is_ours, is_own_block
+from rpdask.graphs.internals import allow_stealing, is_ours, is_own_block
 
 
 class RowsStayPut(SchedulerPlugin):
@@ -29,7 +29,6 @@ class RowsStayPut(SchedulerPlugin):
                 task.loose_restrictions = True
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **_: Any) -> None:
-        stealing = self.scheduler.extensions.get("stealing")
         is_starting = finish == "processing" and is_ours(key)
-        if stealing and is_starting and (task := self.scheduler.tasks[key]).worker_restrictions:
-            stealing.remove_key_from_stealable(task)
+        if is_starting and (task := self.scheduler.tasks[key]).worker_restrictions:
+            allow_stealing(self.scheduler, task, False)

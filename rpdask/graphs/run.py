@@ -15,8 +15,9 @@ from dask.task_spec import DataNode
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import emit, listeners
 from rpdask.graphs.executor import active_client, is_in_process, process_threads
+from rpdask.graphs.internals import Graph, flat_graph
 from rpdask.graphs.progress import Progress
-from rpdask.graphs.tasks import Graph, flat_graph, guarded
+from rpdask.graphs.tasks import guarded
 
 
 def compute(phase: str, *collections: Any, rows: int = 0) -> tuple[Any, ...]:
@@ -81,10 +82,8 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, keep: bool) -> Sequence[Any
     emit("phase", phase=phase, rows=rows)
     start = time.perf_counter()
     # Fusing saves transfers, and data in this process has none.
-    graph, keys = (
-        flat_graph(lazy, fuse=not is_in_process()),
-        [collection.__dask_keys__() for collection in lazy],
-    )
+    graph = flat_graph(lazy, fuse=not is_in_process())
+    keys = [collection.__dask_keys__() for collection in lazy]
     progress = Progress(phase, rows, graph) if listeners() else None
     try:
         # Also held here, since only this thread can override a limit that its caller has set.

@@ -1,11 +1,11 @@
 """The one runner behind the command line and YAML."""
 
-import errno
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 
 from rpdask.graphs.events import emit
+from rpdask.graphs.tasks import NO_ROOM
 from rpdask.jobs import receipts
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
@@ -14,8 +14,6 @@ from rpdask.jobs.steps.base import Job, Step
 from rpdask.monitor.state import Run
 from rpdask.monitor.watch import Mode, announce_dashboard, displayed, progress
 from rpdask.results.staging import claim
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def run_steps(
@@ -58,7 +56,7 @@ def _run(step: Step, run: Run, batch: bool) -> None:
         try:
             summary = step.run(job)
         except OSError as error:
-            if error.errno in _NO_ROOM:  # It would name no file, or one in the work folder.
+            if error.errno in NO_ROOM:  # It would name no file, or one in the work folder.
                 error.filename = heading(step)["output"]
             raise
         for target in targets if batch else ():

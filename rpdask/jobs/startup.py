@@ -15,10 +15,9 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, Security, Worker, comm
-from distributed.comm import inproc
 
 from rpdask.clustering.memory import PROCESS_BYTES
-from rpdask.jobs import late_dashboard
+from rpdask.graphs import internals
 from rpdask.jobs.placement import Placement
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
@@ -55,8 +54,7 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
         if placement.manager:
             client.wait_for_workers(1)
         else:
-            # Each pass's graph would wait up to 10 ms for more messages to travel with.
-            client.scheduler_comm.interval = 0.001
+            internals.send_at_once(client)
         yield client
 
 
@@ -118,7 +116,7 @@ def _start_local(placement: Placement, stack: ExitStack) -> LocalCluster:
         # After Ctrl-C, Dask would wait half a minute for a task whose result nobody wants.
         stack.callback(cluster.sync, cluster.workers[0].close, executor_wait=False)
     if has_bokeh:
-        late_dashboard.add_on_first_visit(cluster.scheduler)
+        internals.load_pages_on_first_visit(cluster.scheduler)
     return cluster
 
 
@@ -142,8 +140,7 @@ def _worker_shape(placement: Placement) -> dict[str, Any]:
 
 def _without_sockets() -> dict[str, Any]:
     """The options under which a cluster in this process talks through queues."""
-    # Dask would name the queues after the route to the internet.
-    inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK["host"]
+    internals.name_queues_after(LOOPBACK["host"])
     pages = LOOPBACK["dashboard_address"]
     return {
         "protocol": "inproc",

@@ -1,4 +1,4 @@
-"""The one policy under which every kernel is compiled."""
+"""The one policy under which every kernel is compiled, and all that uses numba's internals."""
 
 import hashlib
 from collections.abc import Callable
@@ -10,8 +10,10 @@ from typing import Any
 import locket
 import numba
 import numpy as np
+from numba.core import codegen, config
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 # These two flags let sums vectorise. The other fastmath flags would drop NaN checks.
 _FASTMATH = {"reassoc", "contract"}
@@ -27,9 +29,12 @@ def _sources_digest(folder: Path) -> str:
 class _KernelsCache(FunctionCache):
     """numba watches only a kernel's own file, but a kernel also inlines helpers from others."""
 
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+    # Looked up at import: were it renamed, numba would pass over ours and load stale kernels.
+    _plain_key = FunctionCache._index_key
+
+    def _index_key(self, *args: Any) -> tuple[Any, ...]:
         folder = Path(self._py_func.__code__.co_filename).parent
-        return (*super()._index_key(signature, codegen), _sources_digest(folder))
+        return (*self._plain_key(*args), _sources_digest(folder))
 
 
 def _compile_in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
@@ -46,7 +51,9 @@ def _compile_in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call, free of the GIL, and cached on disk where a folder is writable."""
     compiled = numba.njit(nogil=True, fastmath=_FASTMATH, error_model="numpy")(function)
-    with suppress(RuntimeError):
+    if not hasattr(compiled, "_cache"):
+        raise ImportError(f"numba {numba.__version__} has moved its cache; upgrade rpdask")
+    with suppress(RuntimeError):  # No folder is writable.
         compiled._cache = _KernelsCache(function)
         lock = Path(compiled._cache.cache_path, f"{function.__module__}.{function.__name__}.lock")
         compiled.compile = partial(_compile_in_turn, compiled.compile, lock)
@@ -57,6 +64,12 @@ def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, without the wrappers that Python would need."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return numba.njit(fastmath=_FASTMATH, error_model="numpy", **options)(function)
+
+
+def cpu_features() -> list[str]:
+    """What numba compiles for, which its settings or a virtual machine can make less than all."""
+    given = config.CPU_FEATURES
+    return (codegen.get_host_cpu_features() if given is None else given).split(",")
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

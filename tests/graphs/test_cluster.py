@@ -4,8 +4,9 @@ from distributed import Client, LocalCluster
 
 import rpdask
 from rpdask.graphs.events import listening
+from rpdask.graphs.internals import flat_graph
 from rpdask.graphs.run import compute
-from rpdask.graphs.tasks import flat_graph, guarded
+from rpdask.graphs.tasks import guarded
 from tests.conftest import LOOPBACK
 
 HIDE = "import sys; sys.hidden = sys.modules.get('rpdask'); sys.modules['rpdask'] = None"

@@ -1,0 +1,132 @@
+"""All that uses undocumented parts of Dask and distributed, each with the reason why it must.
+
+A part that has been renamed raises an error here, and is never passed over.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import dask.array as da
+from dask._task_spec import convert_legacy_graph
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, Task
+from dask.typing import Key
+
+if TYPE_CHECKING:
+    from distributed import Client, Scheduler, Worker
+
+Graph = dict[Key, Any]
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+
+def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
+    """Optimise the collections together, so that they share their reads whatever their types."""
+    keys = list(flatten([collection.__dask_keys__() for collection in collections]))
+    merged = HighLevelGraph.merge(*(collection.__dask_graph__() for collection in collections))
+    if not fuse:
+        return convert_legacy_graph(dict(merged.cull(keys)))
+    graph = convert_legacy_graph(dict(da.optimize(merged, keys)))
+    # Dask names a fused chain after all its members, and points to it from the old key. Undoing
+    # that keeps names readable and saves a scheduler round trip for every block.
+    for key, task in list(graph.items()):
+        if isinstance(task, Alias) and _is_chain_to(key, graph.get(task.target)):
+            graph[key] = graph.pop(task.target).substitute({}, key=key)
+    _fuse_sources(graph, keys)
+    return graph
+
+
+def _fuse_sources(graph: Graph, wanted: list[Key]) -> None:
+    """Dask leaves a block apart from its only reader if that also takes a constant.
+
+    The scheduler could then send the rows to another worker.
+    """
+    readers = Counter(chain(wanted, *(task.dependencies for task in graph.values())))
+    for key in [key for key in graph if is_ours(key)]:
+        for block in graph[key].dependencies:
+            is_source = is_own_block(block, key) and not is_ours(block)
+            if is_source and readers[block] == 1 and isinstance(graph.get(block), Task):
+                graph[key] = Task.fuse(graph.pop(block), graph[key], key=key)
+
+
+def is_ours(key: Any) -> bool:
+    return isinstance(key, tuple) and str(key[0]).startswith("rpdask-")
+
+
+def is_own_block(block: Any, key: Any) -> bool:
+    """A block in the position of the task `key`, unlike a constant that all tasks share."""
+    return isinstance(block, tuple) and block[1:2] == key[1:2]
+
+
+def _is_chain_to(key: Key, task: Any) -> bool:
+    return isinstance(task, Task) and task.has_subgraph() and task.args[1] == key
+
+
+def recast(task: Task, kind: type[AnyTask]) -> AnyTask:
+    """The same task as a subclass: Dask has no hook that runs around a task on its thread."""
+    return kind(task.key, task.func, *task.args, _data_producer=task.data_producer, **task.kwargs)
+
+
+def wait_for_all(client: "Client", futures: list[Any]) -> None:
+    """Unlike `distributed.wait`, this raises the first error without awaiting the other tasks."""
+    from distributed.utils import All
+
+    async def finished(future: Any) -> None:
+        await future._state.wait()
+        if future.status != "finished":
+            await future
+
+    client.sync(All, list(map(finished, futures)), quiet_exceptions=Exception)
+
+
+def running_keys(dask_worker: "Worker") -> list[Key]:
+    """The scheduler forgets a released task at once, although its thread runs on."""
+    return [task.key for task in dask_worker.state.executing]
+
+
+def allow_stealing(scheduler: "Scheduler", task: Any, allowed: bool) -> None:
+    """Dask steals a task despite a loose restriction, and a strict one dies with its worker."""
+    if "stealing" in scheduler.extensions:  # Its settings can leave it out.
+        stealing = scheduler.extensions["stealing"]
+        stealing.remove_key_from_stealable(task)
+        if allowed:
+            stealing.put_key_in_stealable(task)
+
+
+def send_at_once(client: "Client") -> None:
+    """Each pass's graph would wait up to 10 ms for more messages to travel with."""
+    _replace(client.scheduler_comm, "interval", 0.001)
+
+
+def name_queues_after(host: str) -> None:
+    """A cluster in this process would look for the route to the internet, to name its queues."""
+    from distributed.comm.inproc import global_manager
+
+    global_manager._ip = global_manager._ip or host
+
+
+def load_pages_on_first_visit(scheduler: "Scheduler") -> None:
+    """Importing Bokeh is a quarter of a small run. For a scheduler started without its pages."""
+    site = scheduler.http_application
+    find_handler = site.find_handler
+
+    def load_and_find(request: Any, **options: Any) -> Any:
+        if request.path != "/metrics":
+            del site.find_handler
+            # As in Dask, a Bokeh that is too old leaves the other pages working.
+            with suppress(ImportError):
+                from distributed.dashboard.scheduler import connect
+
+                connect(site, scheduler.http_server, scheduler)
+        return find_handler(request, **options)
+
+    site.find_handler = load_and_find
+
+
+def _replace(owner: Any, name: str, value: Any) -> None:
+    """Plain assignment would not notice that the attribute had gone."""
+    getattr(owner, name)
+    setattr(owner, name, value)
