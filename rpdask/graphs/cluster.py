@@ -2,6 +2,7 @@
 
 import pkgutil
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -25,6 +26,7 @@ from rpdask.graphs.tasks import guarded
 # Constants travel in the graph on purpose: scattered data is lost with its worker.
 _ANY_GRAPH_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 _SECONDS_TO_DRAIN, _SECONDS_BETWEEN_LOOKS = 10, 0.05
+_SECONDS_TO_WARN = 15
 _MOST_FAULTS_SHOWN = 5
 
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
@@ -82,10 +84,7 @@ def check_installs(client: Client) -> None:
             versions["the scheduler"] = client.run_on_scheduler(*ask)
         except ImportError as error:
             versions["the scheduler"] = error
-    while not (workers := set(client.nthreads())):
-        emit("waiting")
-        # An adaptive cluster starts workers only for a task.
-        client.submit(int, pure=False).result()
+    workers = set(client.nthreads()) or _first_workers(client)
     if unchecked := sorted(workers - _checked.get(client, set())):
         answers = client.run(*ask, workers=unchecked, on_error="return")
         versions |= {f"worker {address}": answer for address, answer in answers.items()}
@@ -94,6 +93,20 @@ def check_installs(client: Client) -> None:
         client.register_plugin(RowsStayPut())
         client.subscribe_topic(_topic(client), _receive)
     _checked[client] = workers
+
+
+def _first_workers(client: Client) -> set[str]:
+    emit("waiting")
+    while not (workers := set(client.nthreads())):
+        # An adaptive cluster starts workers only for a task.
+        task = client.submit(int, pure=False)
+        try:
+            task.result(_SECONDS_TO_WARN)
+        except TimeoutError:
+            message = f"no worker has joined {client.scheduler.address} in {_SECONDS_TO_WARN} s"
+            warnings.warn(f"{message}; still waiting", stacklevel=2)
+            task.result()
+    return workers
 
 
 def _refuse_others(versions: dict[str, Any]) -> None:

@@ -51,9 +51,7 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
         stack.enter_context(_nanny_environ_restored())
         start = _start_managed if placement.manager else _start_local
         client = stack.enter_context(Client(start(placement, stack)))
-        if placement.manager:
-            client.wait_for_workers(1)
-        else:
+        if not placement.manager:
             internals.send_at_once(client)
         yield client
 
@@ -92,8 +90,9 @@ def _start_managed(placement: Placement, stack: ExitStack) -> Any:
         raise ValueError(f"manager {placement.manager} cannot be imported: {error}") from error
     defaults = LOOPBACK if manager is LocalCluster else {}
     cluster = stack.enter_context(manager(**defaults | (placement.manager_options or {})))
-    if placement.workers:
-        cluster.scale(placement.workers)
+    # Most managers ask for no worker until they are told to.
+    if placement.workers or not getattr(cluster, "plan", True):
+        cluster.scale(placement.workers or 1)
     return cluster
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rpdask.graphs.executor import in_process
+from rpdask.graphs.executor import active_client, in_process
 from rpdask.graphs.run import compute
 from rpdask.io import Dataset
 from rpdask.io.fingerprints import guarded, require_unchanged
@@ -15,6 +15,10 @@ from rpdask.operations.needs import Needs
 def running(job: str, data: Dataset, needs: Needs) -> Iterator[None]:
     """Work where the data is. Refuse a job that cannot fit, and one whose files have changed."""
     with in_process(data.in_memory):
+        if client := active_client():  # Without a worker, there is no limit to hold the job to.
+            from rpdask.graphs.cluster import check_installs
+
+            check_installs(client)
         needs.require(job, data.rows)
         yield
     require_unchanged(data.rows, data.weights)

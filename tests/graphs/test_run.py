@@ -14,6 +14,7 @@ from rpdask.graphs import tasks
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit, listening
 from rpdask.graphs.executor import host_threads, in_process, process_threads
+from rpdask.graphs.internals import flat_graph
 from rpdask.graphs.run import cluster_memory, compute, persist
 
 
@@ -72,7 +73,7 @@ def test_persisted_blocks_may_be_tuples_and_are_not_read_again(anywhere, tmp_pat
 def test_a_block_is_one_task_under_its_own_name(make):
     rows, one = make((6, 2), chunks=(2, 2)), shared(1, "one")
     blocks = map_rows("rpdask-sums", lambda start, block, one: one, rows, one)
-    graph = tasks.flat_graph([tree_reduce("rpdask-sums", blocks, sum)])
+    graph = flat_graph([tree_reduce("rpdask-sums", blocks, sum)])
     assert sorted(map(dask.utils.key_split, graph)) == ["one", *["rpdask-sums"] * 4]
 
 
