@@ -1,15 +1,15 @@
 """Dictionary learning, as a scikit-learn transformer."""
 
 from dataclasses import asdict, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from rpdask.coding.learning.learner import Dictionary
 from rpdask.coding.settings import CodingSettings, LearningSettings
 from rpdask.estimators.coder import Coder, unwrapped
+from rpdask.estimators.features import seed_of
 from rpdask.io import open_dataset
 from rpdask.operations.coding import learn
 
@@ -59,9 +59,7 @@ class DictionaryLearning(Coder):
     def fit(self, X: Any, y: Any = None) -> "DictionaryLearning":
         """X is anything that `rpdask.open_array` takes, of any size."""
         CodingSettings(self.alpha, self.l2, self.positive, self.tol)
-        dataset, seed = open_dataset(X), self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31)
+        dataset, seed = open_dataset(X), seed_of(self.random_state)
         n_components = dataset.rows.shape[1] if self.n_components is None else self.n_components
         settings = LearningSettings(
             n_components, self.alpha, self.l2, self.positive, self.max_iter, seed

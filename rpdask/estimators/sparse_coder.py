@@ -69,10 +69,6 @@ class SparseCoder(Coder):
             read = self._read = source, atoms_of(source)
         return read[1]
 
-    def __sklearn_clone__(self) -> "SparseCoder":
-        # The usual clone would unfit an estimator that serves as the dictionary.
-        return type(self)(**self.get_params(deep=False))
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False

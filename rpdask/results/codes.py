@@ -45,10 +45,7 @@ def write_codes(
     run: dict[str, Any] | None = None,
 ) -> Tally:
     """Code the rows in one read and store the codes. Warns of rows that miss the tolerance."""
-    n, d = dataset.rows.shape
-    if d != atoms.shape[1]:
-        raise ValueError(f"{dataset.name} has {d} features, but the atoms have {atoms.shape[1]}")
-    lasso = Lasso(atoms, penalty)
+    n, lasso = len(dataset.rows), Lasso(atoms, penalty)
     with (
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
         staged_group(output, overwrite=overwrite) as group,

@@ -70,7 +70,7 @@ def test_rows_that_miss_the_tolerance_are_marked(tmp_path):
 
 @pytest.mark.parametrize(
     ("signals", "message"),
-    [(SIGNALS[:, :5], "5 features"), (np.r_[SIGNALS, np.nan * SIGNALS[:1]], "row 95 holds NaN")],
+    [(np.r_[SIGNALS, np.nan * SIGNALS[:1]], "row 95 holds NaN")],
 )
 def test_a_refusal_leaves_nothing(tmp_path, small_blocks, signals, message):
     with pytest.raises(ValueError, match=message):

@@ -67,11 +67,12 @@ class Encode(Coding):
     def run(self, job: Job) -> Facts:
         from rpdask.operations import coding
         from rpdask.operations.needs import Needs
-        from rpdask.operations.running import running
+        from rpdask.operations.running import require_columns, running
         from rpdask.results.codes import write_codes
 
         atoms = coding.atoms_of(self.locate(self.dictionary))
         with running(self.name, data := self.open(), Needs(held=atoms.nbytes)):
+            require_columns(data, atoms.shape[1], None, "the dictionary")
             tally = write_codes(job.output, data, atoms, self.penalty(), run=job.history())
         return {
             **described(data),
