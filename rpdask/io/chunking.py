@@ -1,6 +1,7 @@
 """How rows are grouped into blocks: by size alone, never by the number of workers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from math import prod
 
 import dask.array as da
 
@@ -10,6 +11,23 @@ BLOCK_VALUES = 2**22
 LONGEST_RUN = 4
 # Work on a sparse row holds about this many dense values, however few the row stores.
 _SPARSE_FLOOR = 128
+# Past these, one graph cannot describe the blocks, or no machine hold a few centres.
+MOST_ROWS, MOST_COLUMNS, MOST_VALUES = 10**11, 10**8, 10**13
+
+
+def require_within_limits(
+    name: str, shape: tuple[int, ...], feature_axis: int | None = -1, is_sparse: bool = False
+) -> None:
+    """Call it before anything is done for each chunk or block."""
+    values = prod(shape)
+    columns = shape[feature_axis % len(shape)] if len(shape) > 1 and feature_axis is not None else 1
+    for count, limit, unit in (
+        (values // columns if values else max(shape), MOST_ROWS, "rows"),
+        (columns, MOST_COLUMNS, "columns"),
+        (0 if is_sparse else values, MOST_VALUES, "values"),
+    ):
+        if count > limit:
+            raise ValueError(f"{name} has shape {shape}, but the limit is {limit:,} {unit}")
 
 
 def block_rows(width: int) -> int:
@@ -24,6 +42,35 @@ def sparse_width(shape: tuple[int, ...], nonzeros: int) -> int:
 def even_runs(count: int, length: int) -> list[int]:
     whole, rest = divmod(count, length)
     return [length] * whole + [rest] * (rest > 0)
+
+
+def chunk_counts(shape: Sequence[int], chunk: Sequence[int]) -> list[int]:
+    return [-(-length // step) for length, step in zip(shape, chunk, strict=True)]
+
+
+def slabs(shape: Sequence[int], target: int) -> tuple[int, ...]:
+    """The chunk shape whose chunks are runs of about `target` elements once flattened."""
+    return tuple(
+        max(1, min(n, target // max(1, prod(shape[i + 1 :])))) for i, n in enumerate(shape)
+    )
+
+
+def is_tiled(shape: tuple[int, ...], feature_axis: int | None) -> bool:
+    """Whether an array has yet to be flattened or turned before it is rows."""
+    return len(shape) > 2 or (len(shape) == 2 and feature_axis in (0, -2))
+
+
+def tiles(
+    shape: tuple[int, ...], feature_axis: int | None, chunk: tuple[int, ...] | None = None
+) -> tuple[tuple[int, ...], ...]:
+    """Dask chunks of about a block, from whole stored chunks, across the features first."""
+    steps = [max(1, step) for step in chunk or (1,) * len(shape)]
+    last = (-1 if feature_axis is None else feature_axis) % len(shape)
+    order = sorted(range(len(shape)), key=last.__eq__)
+    counts = chunk_counts(shape, steps)
+    taken = slabs([counts[axis] for axis in order], block_rows(prod(steps)))
+    lengths = (step * taken[order.index(axis)] for axis, step in enumerate(steps))
+    return tuple(tuple(even_runs(*pair)) or (0,) for pair in zip(shape, lengths, strict=True))
 
 
 def joined(runs: Iterable[int], target: int) -> list[int]:

@@ -11,7 +11,8 @@ import dask.array as da
 import numpy as np
 
 from rpdask.io.arrays import grids
-from rpdask.io.arrays.in_memory import held
+from rpdask.io.arrays.in_memory import held, is_sparse
+from rpdask.io.arrays.missing import Decoder
 from rpdask.io.chunking import with_row_chunks
 from rpdask.io.dataset import Dataset
 from rpdask.io.fingerprints import Fingerprint, attach
@@ -39,7 +40,7 @@ def open_dataset(source: Any, **options: Any) -> Dataset:
         dataset = grids.flattened(dataset, chosen.feature_dim)
     _check_shape(dataset.name, dataset.rows.shape)
     if chosen.nodata is not None:
-        dataset = replace(dataset, rows=grids.without_nodata(dataset.rows, [chosen.nodata]))
+        dataset = _without_nodata(dataset, chosen.nodata)
     if dataset.locations:
         attach(dataset.rows, Fingerprint.of(dataset.locations))
     if dataset.ids is not None:
@@ -79,6 +80,13 @@ def _check_shape(name: str, shape: tuple[int, ...]) -> None:
             f"{name} has shape {shape}: reshape it to rows, or name the axis of the features with "
             "rpdask.open_dataset(..., feature_dim=) or --feature-dim"
         )
+
+
+def _without_nodata(dataset: Dataset, nodata: float) -> Dataset:
+    if is_sparse(dataset.rows._meta):
+        raise ValueError("nodata does not apply to sparse rows")
+    decoder = Decoder.of({"nodata": nodata}, dataset.rows.dtype)
+    return replace(dataset, rows=decoder.apply(dataset.rows))
 
 
 def _with_weights(dataset: Dataset, options: ReadOptions) -> Dataset:

@@ -16,7 +16,17 @@ from dask.utils import format_bytes
 
 from rpdask.graphs.run import workers
 from rpdask.graphs.tasks import is_network_error
-from rpdask.io.chunking import LONGEST_RUN, block_rows, even_runs, joined, regroup, sparse_width
+from rpdask.io.chunking import (
+    LONGEST_RUN,
+    block_rows,
+    even_runs,
+    is_tiled,
+    joined,
+    regroup,
+    require_within_limits,
+    sparse_width,
+    tiles,
+)
 from rpdask.io.location import printable
 
 Span = tuple[str, Callable[[Any], Any], Any]
@@ -27,7 +37,7 @@ class Part:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    # Takes a slice of rows; with over two dimensions, a tuple of slices.
+    # Takes a slice of rows; where `is_tiled`, a tuple of slices.
     read: Callable[[Any], Any]
     # Lengths of the runs of rows that are decoded whole, where they differ.
     runs: Sequence[int] | None = None
@@ -41,7 +51,7 @@ class Part:
         return self.runs or even_runs(self.shape[0], step * max(1, target // step))
 
 
-def stack(parts: list[Part], width: int | None = None) -> da.Array:
+def stack(parts: list[Part], width: int | None = None, feature_axis: int | None = -1) -> da.Array:
     """The rows of all parts. `width` sizes the blocks as for rows of that many values."""
     parts = [part for part in parts if part.shape[:1] != (0,)] or parts[:1]
     first = parts[0]
@@ -51,15 +61,19 @@ def stack(parts: list[Part], width: int | None = None) -> da.Array:
         if part.shape[1:] != first.shape[1:]:
             raise ValueError(f"{part.name} has shape {part.shape}, but {first.name} {first.shape}")
     meta: Any = np.empty((0,) * len(first.shape), np.result_type(*{p.dtype for p in parts}))
-    if meta.ndim > 2:
-        return da.concatenate([_read_lazily(_Spans([p], _tiles(p)), meta) for p in parts])
+    count = sum(part.shape[0] for part in parts)
+    require_within_limits(
+        first.name, (count, *first.shape[1:]), feature_axis, first.nonzeros is not None
+    )
+    if is_tiled(first.shape, feature_axis) and first.nonzeros is None:
+        return da.concatenate([_tiled(part, feature_axis, meta) for part in parts])
     if first.nonzeros is not None:
         from scipy.sparse import csr_array
 
         meta, width = csr_array(meta), sparse_width(first.shape, first.nonzeros)
     target = block_rows(width or prod(first.shape[1:]))
     if all(part.runs is None and part.chunk is None for part in parts):
-        sizes = even_runs(sum(part.shape[0] for part in parts), target) or [0]
+        sizes = even_runs(count, target) or [0]
     else:
         sizes = joined((run for part in parts for run in part.runs_near(target)), target)
     if max(sizes) > LONGEST_RUN * target and first.nonzeros is None:
@@ -68,9 +82,11 @@ def stack(parts: list[Part], width: int | None = None) -> da.Array:
     return regroup(_read_lazily(_Spans(parts, chunks), meta), target)
 
 
-def _tiles(part: Part) -> tuple[tuple[int, ...], ...]:
-    limit = block_rows(1) * part.dtype.itemsize
-    return da.core.normalize_chunks("auto", part.shape, limit, part.dtype, part.chunk)
+def _tiled(part: Part, feature_axis: int | None, meta: np.ndarray) -> da.Array:
+    if prod(part.chunk or ()) > block_rows(1) * LONGEST_RUN:
+        _require_room(part.name, prod(part.chunk or ()) * meta.itemsize)
+    spans = _Spans([part], tiles(part.shape, feature_axis, part.chunk), is_tiled=True)
+    return _read_lazily(spans, meta)
 
 
 def _read_lazily(spans: "_Spans", meta: Any) -> da.Array:
@@ -97,9 +113,9 @@ class _Spans(ArrayBlockwiseDep):
     Dask's public calls would put all parts into every task, or make every task at once.
     """
 
-    def __init__(self, parts: list[Part], chunks: tuple[tuple[int, ...], ...]) -> None:
+    def __init__(self, parts: list[Part], chunks: Any, is_tiled: bool = False) -> None:
         super().__init__(chunks)
-        self.name = f"rpdask-read-{uuid4().hex}"
+        self.name, self.is_tiled = f"rpdask-read-{uuid4().hex}", is_tiled
         self.readers = [(part.name, part.read) for part in parts]
         self.slices = ArraySliceDep(chunks)
         self.part_starts = [0, *accumulate(part.shape[0] for part in parts)]
@@ -109,7 +125,7 @@ class _Spans(ArrayBlockwiseDep):
 
     def __getitem__(self, index: tuple[int, ...]) -> list[Span]:
         where = self.slices[index]
-        if len(where) > 2:
+        if self.is_tiled:
             return [(*self.readers[0], where)]
         start, stop, spans = where[0].start, where[0].stop, []
         while start < stop:

@@ -1,3 +1,4 @@
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -53,3 +54,107 @@ def test_packed_values_and_absent_chunks_in_zarr(tmp_path, image, feature_dim):
     (path / "image/c/0/1/0").unlink()
     with pytest.raises(ValueError, match="rows 5 to 9 x 0 to 7"):
         open_dataset(path, feature_dim=feature_dim)
+
+
+def test_bounds_and_other_descriptions_are_no_features(tmp_path):
+    grid = ("lat", "lon"), np.ones((3, 4))
+    data = xr.Dataset(
+        {"tas": (*grid, {"cell_measures": "area: area"}), "pr": grid, "area": grid},
+        {"lat": ("lat", [1.0, 2, 3], {"bounds": "edges"})},
+    ).assign(edges=(("lat", "side"), np.ones((3, 2))))
+    data.to_netcdf(tmp_path / "a.nc")
+    for source in (
+        data,
+        tmp_path / "a.nc",
+        xr.open_dataset(tmp_path / "a.nc", decode_coords="all"),
+    ):
+        dataset = open_dataset(source, feature_dim="variable", weights="area")
+        assert dataset.columns == ["tas", "pr"] and dataset.weights.shape == (12,)
+    with pytest.raises(ValueError, match=r"different grids.*edges\(lat side\)"):
+        open_dataset(data.drop_attrs(), feature_dim="variable")
+
+
+@pytest.mark.parametrize("name", ["a.nc", "a.zarr"])
+def test_a_group_sees_the_coordinates_above_it(tmp_path, image, name):
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(coords=image.coords), "geo": image.to_dataset()})
+    (tree.to_zarr if name == "a.zarr" else tree.to_netcdf)(tmp_path / name)
+    for source, array in (
+        (tmp_path / name, None),
+        (tmp_path / name, "geo/image"),
+        (tree, "geo/image"),
+    ):
+        dataset = open_dataset(source, array=array, feature_dim="band")
+        xr.testing.assert_equal(dataset.unflatten(dataset.rows[:, 0]), image[0].drop_vars("band"))
+    with pytest.raises(ValueError, match="it holds: geo/image"):
+        open_dataset(tmp_path / name, array="sea/image", feature_dim="band")
+
+
+@pytest.mark.parametrize(
+    ("attrs", "first"),
+    [
+        ({"units": "days since 1960-01-01"}, "1960-03-01"),
+        ({"units": "days since 1960-01-01", "calendar": "noleap"}, "1960-03-02"),
+        ({"units": "months since 1960-01-01"}, "60"),
+    ],
+)
+def test_calendars(tmp_path, attrs, first):
+    wet = ("time", "y"), np.ones((2, 3)), {"units": "days"}
+    xr.Dataset({"wet": wet}, {"time": ("time", [60, 61], attrs)}).to_netcdf(tmp_path / "a.nc")
+    dataset = open_dataset(tmp_path / "a.nc")
+    assert str(dataset.grid.coords["time"].to_numpy()[0]).startswith(first)
+    assert dataset.rows.sum().compute() == 6
+
+
+@pytest.mark.parametrize("suffix", ["nc", "zarr"])
+@pytest.mark.parametrize("along", ["y", "x", "band"])
+def test_files_are_joined_where_their_coordinates_differ(tmp_path, image, along, suffix):
+    for i, where in enumerate((slice(2), slice(2, None))):
+        part = image.isel({along: where})
+        (part.to_zarr if suffix == "zarr" else part.to_netcdf)(tmp_path / f"{i}.{suffix}")
+    dataset, whole = (open_dataset(s, feature_dim="band") for s in (f"{tmp_path}/*", image))
+    np.testing.assert_array_equal(dataset.rows, whole.rows)
+    assert dataset.columns == whole.columns and dataset.grid.coords.equals(whole.grid.coords)
+
+
+def test_files_without_coordinates_follow_one_another(tmp_path):
+    for i, count in enumerate((3, 3, 2)):
+        variables = {"v": (("n", "f"), np.full((count, 2), i)), "id": ("n", [f"p{i}"] * count)}
+        xr.Dataset(variables).to_netcdf(tmp_path / f"{i}.nc")
+    assert open_dataset(f"{tmp_path}/[01].nc").rows.shape == (6, 2)
+    dataset = open_dataset(tmp_path, id_column="id")
+    assert dataset.ids.compute().tolist() == [
+        f"p{i}" for i in dataset.rows[:, 0].compute().astype(int)
+    ]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda a: a.rename("other"), lambda a: a[::-1], lambda a: a[:, 1:, 1:]]
+)
+def test_files_that_do_not_fit_are_refused(tmp_path, image, change):
+    image.to_netcdf(tmp_path / "1.nc")
+    change(image).to_netcdf(tmp_path / "2.nc")
+    with pytest.raises(ValueError, match="do not fit end to end"):
+        open_dataset(tmp_path, feature_dim="band")
+
+
+def test_a_range_does_not_outlive_arithmetic(tmp_path, image):
+    image.drop_attrs().assign_attrs(valid_min=np.int16(0)).to_netcdf(tmp_path / "a.nc")
+    with xr.open_dataarray(tmp_path / "a.nc") as opened, xr.set_options(keep_attrs=True):
+        assert np.isnan(open_dataset(opened, feature_dim=0).rows).sum().compute() == 1
+        assert not np.isnan(open_dataset(opened - 100, feature_dim=0).rows).any().compute()
+
+
+def test_gdal_marks_apply_before_unpacking(tmp_path, image):
+    image.assign_attrs(scale_factor=0.1).to_netcdf(path := tmp_path / "a.nc")
+    for source in (path, xr.load_dataarray(path)):
+        assert np.isnan(open_dataset(source, feature_dim=0).rows).sum().compute() == 1
+
+
+def test_a_full_byte_is_data_and_an_unwritten_one_is_refused(tmp_path):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
+        file.createDimension("n", 4)
+        file.createVariable("white", "u1", (file.createDimension("m", 4), "n"))[:] = 255
+        file.createVariable("half", "u1", ("m", "n"), chunksizes=(2, 4))[:2] = 1
+    assert open_dataset(path, array="white").rows.min().compute() == 255
+    with pytest.raises(ValueError, match="absent for rows 2 to 3"):
+        open_dataset(path, array="half")

@@ -5,7 +5,7 @@ import dask
 import numpy as np
 import pytest
 import zarr
-from numcodecs import Blosc, Delta
+from numcodecs import Blosc, Delta, Zstd
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec
 from zarr.storage import MemoryStore, WrapperStore
 
@@ -156,6 +156,12 @@ def test_a_whole_chunk_of_another_size_is_refused(tmp_path, path, layout):
     shutil.copy(chunk_file(tmp_path / "other", 0, 0), chunk_file(path, 0, 0))
     with pytest.raises(ValueError, match="c/0/0 is truncated or damaged"):
         open_array(path).compute()
+
+
+def test_a_chunk_of_several_zstandard_frames(path):
+    zarr.create_array(path, data=ROWS, chunks=ROWS.shape)
+    chunk_file(path, 0, 0).write_bytes(Zstd().encode(ROWS[:30]) + Zstd().encode(ROWS[30:]))
+    np.testing.assert_array_equal(open_array(path), ROWS)
 
 
 def test_a_mistyped_path_creates_nothing(tmp_path, path):

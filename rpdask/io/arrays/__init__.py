@@ -13,7 +13,9 @@ FORMATS = {
     "npy": Reader("arrays.npy"),
     "npz": Reader("arrays.npy", named_arrays=True),
     "hdf5": Reader("arrays.hdf5", ("h5py",), ("h5", "hdf", "h5ad"), named_arrays=True),
-    "netcdf": Reader("arrays.labelled", ("h5netcdf", "xarray"), ("nc",), named_arrays=True),
+    "netcdf": Reader(
+        "arrays.labelled.netcdf", ("h5netcdf", "h5py", "xarray"), ("nc", "nc4"), named_arrays=True
+    ),
     "mat": Reader("arrays.tinyblas"),
     **dict.fromkeys(("fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin"), Reader("arrays.vecs")),
 }
@@ -24,6 +26,7 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
     import dask.array as da
 
     from rpdask.io.arrays import in_memory
+    from rpdask.io.arrays.groups import feature_axis
     from rpdask.io.dataset import Dataset
 
     if "zarr" in packages:
@@ -31,12 +34,12 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
     if "h5py" in packages:
         return Reader("arrays.hdf5").load().from_node(source, options)
     if "xarray" in packages:
-        return Reader("arrays.labelled").load().from_xarray(source, options)
+        return Reader("arrays.labelled.variables").load().from_xarray(source, options)
     if "anndata" in packages:
         return Reader("arrays.annotated").load().from_anndata(source, options)
     options.refuse_array("X")
     if isinstance(source, da.Array):
-        return Dataset(in_memory.from_dask(source))
+        return Dataset(in_memory.from_dask(source, feature_axis(options)))
     if in_memory.is_sparse(source):
         return Dataset(in_memory.from_sparse(source), in_memory=True)
-    return Dataset(in_memory.from_numpy(source), in_memory=True)
+    return Dataset(in_memory.from_numpy(source, feature_axis(options)), in_memory=True)

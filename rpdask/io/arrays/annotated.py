@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.io.arrays.groups import choose
-from rpdask.io.arrays.in_memory import from_numpy, held
+from rpdask.io.arrays.in_memory import held, with_gaps
 from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
 from rpdask.io.readers import read_source
@@ -20,9 +20,20 @@ def from_anndata(data: Any, options: ReadOptions) -> Dataset:
     # A backed sparse matrix has no reader but its own.
     chosen = chosen.to_memory() if hasattr(chosen, "to_memory") else chosen
     dataset = read_source(chosen, ReadOptions())
-    if options.id_column is not None and options.id_column not in data.obs:
+    columns = {data.obs_names.name: data.obs_names, **data.obs, None: data.obs_names}
+    if options.id_column not in columns:
         raise ValueError(f"the AnnData object has no column {options.id_column!r} in obs")
-    ids = np.asarray(data.obs[options.id_column] if options.id_column else data.obs_names)
-    weighted = isinstance(options.weights, str) and options.weights in data.obs
-    weights = from_numpy(data.obs[options.weights]) if weighted else None
-    return replace(dataset, ids=held(ids, dataset.rows.chunks[0]), weights=weights)
+    sizes, weights = dataset.rows.chunks[0], None
+    if isinstance(options.weights, str) and options.weights in data.obs:
+        weights = held(_column(data.obs[options.weights], is_number=True), sizes)
+    ids = held(_column(columns[options.id_column], is_number=False), sizes)
+    return replace(dataset, ids=ids, weights=weights)
+
+
+def _column(series: Any, is_number: bool) -> np.ndarray:
+    """In its own dtype, which pandas would widen to floats for a single missing value."""
+    is_missing = np.asarray(series.isna())
+    present = np.asarray(series[~is_missing])
+    values = np.zeros(len(series), present.dtype)
+    values[~is_missing] = present
+    return with_gaps(values, is_missing, is_number)

@@ -9,41 +9,88 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from rpdask.io.arrays.in_memory import held, with_gaps
+from rpdask.io.arrays.missing import Decoder
 from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part, stack
 
-# The array at a path in the hierarchy.
-PartAt = Callable[[str], Part]
+# The array at a path in the hierarchy, given the axis of its features if it has one.
+PartAt = Callable[[str, int | None], tuple[Part, Decoder]]
+# The names that a refusal lists.
+MOST_NAMES_SHOWN = 20
+
+
+def feature_axis(options: ReadOptions) -> int:
+    return options.feature_dim if isinstance(options.feature_dim, int) else -1
 
 
 def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> Dataset:
-    options = resolved(root, name, options)
-    path = str(options.array)
+    """`root` may also be an array on its own."""
+    options = _resolved(root, name, options)
+    path, axis = str(options.array), feature_axis(options)
     node = root[path] if path else root
-    part = _csr_part(node, f"{name}/{path}", path, part_at) if _is_sparse(node) else part_at(path)
+    if _is_sparse(node):
+        rows = stack([_csr_part(node, f"{name}/{path}", path, part_at)])
+    else:
+        part, decoder = part_at(path, axis)
+        rows = decoder.marking(options.nodata).apply(stack([part], feature_axis=axis))
 
-    def vector(key: Any) -> da.Array | None:
+    def vector(key: Any, is_number: bool) -> da.Array | None:
         """An array beside the rows, or one of AnnData's `obs` columns."""
-        for place in (key, f"obs/{key}") if isinstance(key, str) else ():
-            if place in root and _encoding(root[place]) == "nullable-string-array":
-                place += "/values"
-            if place in root and hasattr(root[place], "shape"):
-                return stack([part_at(place)])
+        places = (key, f"obs/{key}") if isinstance(key, str) and hasattr(root, "keys") else ()
+        for place in (place for place in places if place in root):
+            if (column := _encoded_column(root, place, is_number)) is not None:
+                return held(column, column.shape)
+            if hasattr(root[place], "shape"):
+                part, decoder = part_at(place, -1)
+                return decoder.apply(stack([part])) if is_number else stack([part])
         return None
 
     id_column = options.id_column
-    per_observation = path == "X" or path.startswith(("obsm/", "layers/", "raw/X"))
-    if id_column is None and _encoding(root) == "anndata" and per_observation:
-        id_column = root["obs"].attrs["_index"]
-    ids = vector(id_column)
+    per_observation = path == "X" or path.startswith(("obsm/", "obsp/", "layers/", "raw/X"))
+    if id_column is None and per_observation and "obs" in root and "_index" in root["obs"].attrs:
+        id_column = f"obs/{root['obs'].attrs['_index']}"
+    ids = vector(id_column, is_number=False)
     if options.id_column is not None and ids is None:
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
     columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
-    return Dataset(stack([part]), vector(options.weights), ids, columns)
+    return Dataset(rows, vector(options.weights, is_number=True), ids, columns)
 
 
-def resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:
+def _encoded_column(root: Any, path: str, is_number: bool) -> np.ndarray | None:
+    """A column that AnnData stores in two arrays. Their chunks of zeros may well be absent."""
+
+    def whole(array: Any) -> np.ndarray:
+        return (array.asstr() if array.dtype == object and hasattr(array, "asstr") else array)[...]
+
+    node, (folder, key) = root[path], posixpath.split(path)
+    if str(_encoding(node)).startswith("nullable-"):
+        return with_gaps(whole(node["values"]), whole(node["mask"]), is_number)
+    if _encoding(node) == "categorical":
+        codes, table = whole(node["codes"]), f"{path}/categories"
+    elif "categories" in node.attrs and f"{folder}/__categories" in root:  # Before anndata 0.8.
+        codes, table = whole(node), f"{folder}/__categories/{key}"
+    else:
+        return None
+    categories = _encoded_column(root, table, is_number)
+    categories = whole(root[table]) if categories is None else categories
+    return with_gaps(categories[codes] if len(categories) else codes, codes < 0, is_number)
+
+
+def needs_labels(root: Any, options: ReadOptions, is_labelled: Callable[[Any], bool]) -> bool:
+    """Whether the names of dimensions or variables matter, so that xarray must read them."""
+    if isinstance(options.feature_dim, str) or options.columns:
+        return True
+    path = (options.array or "").strip("/")
+    node = root[path] if path and path in root else root
+    arrays = [node] if hasattr(node, "shape") else (node[key] for key in candidates(node))
+    return "rpdask" not in root.attrs and any(
+        hasattr(a, "shape") and is_labelled(a) for a in arrays
+    )
+
+
+def _resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:
     """The options, with `array` set to the path of a dense or sparse array."""
     if options.array is None:
         # A group that rpdask wrote says where its rows and ids are.
@@ -52,23 +99,27 @@ def resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:
         options = replace(options, **unset)
     path = (options.array or "").strip("/")
     if path and path not in root:
-        choose(name, list(_candidates(root)), path)
+        choose(name, list(candidates(root)), path)
     node = root[path] if path else root
     if not hasattr(node, "shape") and not _is_sparse(node):
-        path = choose(name, list(_candidates(node, path and f"{path}/")), None)
+        path = choose(name, list(candidates(node, path and f"{path}/")), None)
     return replace(options, array=path)
 
 
-def choose(name: str, candidates: list[str], wanted: str | None) -> str:
+def listing(names: list[str]) -> str:
+    return ", ".join(names[:MOST_NAMES_SHOWN]) + (", ..." if len(names) > MOST_NAMES_SHOWN else "")
+
+
+def choose(name: str, names: list[str], wanted: str | None) -> str:
     """The array that was asked for, or the only one there is."""
-    if wanted in candidates or (wanted is None and len(candidates) == 1):
-        return wanted or candidates[0]
-    listing = ", ".join(sorted(candidates)[:20]) + (", ..." if len(candidates) > 20 else "")
+    if wanted in names or (wanted is None and len(names) == 1):
+        return wanted or names[0]
+    shown = listing(sorted(names))
     if wanted is not None:
-        raise ValueError(f"{name} has no array {wanted!r}; it holds: {listing or 'none'}")
-    if not candidates:
+        raise ValueError(f"{name} has no array {wanted!r}; it holds: {shown or 'none'}")
+    if not names:
         raise ValueError(f"{name} holds no numeric array with rows and columns")
-    raise ValueError(f"{name} holds several arrays; set array to one of: {listing}")
+    raise ValueError(f"{name} holds several arrays; set array to one of: {shown}")
 
 
 def _encoding(node: Any) -> str | None:
@@ -79,16 +130,17 @@ def _is_sparse(node: Any) -> bool:
     return _encoding(node) in ("csr_matrix", "csc_matrix")
 
 
-def _candidates(group: Any, prefix: str = "") -> Iterator[str]:
+def candidates(group: Any, prefix: str = "") -> Iterator[str]:
+    """The paths of the arrays that could hold rows."""
     # AnnData's other members describe variables or pairs, or are free-form.
     keys = ("X", "layers", "obsm") if _encoding(group) == "anndata" else group.keys()
     for key in filter(group.__contains__, keys):
         node = group[key]
         if _is_sparse(node):
             yield prefix + key
-        elif not hasattr(node, "shape"):
-            yield from _candidates(node, f"{prefix}{key}/")
-        elif node.ndim >= 2 and node.dtype.kind in "biuf":
+        elif hasattr(node, "keys"):
+            yield from candidates(node, f"{prefix}{key}/")
+        elif getattr(node, "ndim", 0) >= 2 and node.dtype.kind in "biuf":
             yield prefix + key
 
 
@@ -97,8 +149,10 @@ def _csr_part(group: Any, name: str, path: str, part_at: PartAt) -> Part:
         raise ValueError(f"{name} is stored by columns (CSC); store it as CSR to read it by rows")
     shape = tuple(int(length) for length in group.attrs["shape"])
     data, indices, indptr = (
-        part_at(posixpath.join(path, key)) for key in ("data", "indices", "indptr")
+        part_at(posixpath.join(path, key), -1)[0] for key in ("data", "indices", "indptr")
     )
+    if indptr.shape != (shape[0] + 1,):
+        raise ValueError(f"{name} states {shape[0]} rows, but its indptr has shape {indptr.shape}")
     read = partial(_read_csr, data.read, indices.read, indptr.read, shape[1])
     return Part(name, shape, data.dtype, read, nonzeros=data.shape[0])
 

@@ -1,6 +1,6 @@
 """Arrays that a program already holds: NumPy, SciPy sparse and Dask."""
 
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from math import isnan, prod
 from typing import Any
 from uuid import uuid4
@@ -9,24 +9,36 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode
 
-from rpdask.io.chunking import block_rows, even_runs, regroup, sparse_width
+from rpdask.io.chunking import (
+    block_rows,
+    even_runs,
+    is_tiled,
+    regroup,
+    require_within_limits,
+    sparse_width,
+    tiles,
+)
 
 
 def is_sparse(block: Any) -> bool:
     return hasattr(block, "tocsr")
 
 
-def from_numpy(source: Any) -> da.Array:
+def from_numpy(source: Any, feature_axis: int | None = -1) -> da.Array:
     """Blocks are views: nothing is copied, unless the values must first become numbers."""
-    array = np.asarray(source)
+    array = np.asanyarray(source)
     if array.ndim == 0:
         raise ValueError(f"X must be an array, a table or a path, not {type(source).__name__}")
-    if array.dtype == object:
-        array = _as_numbers(array)
-    if np.ma.is_masked(source):
-        array = np.where(source.mask, np.float32("nan"), array)
-    sizes = even_runs(len(array), block_rows(prod(array.shape[1:])))
-    return held(array, sizes if array.ndim <= 2 else [len(array)])
+    require_within_limits("X", array.shape, feature_axis)
+    mask = np.ma.getmask(array)
+    array = _as_numbers(np.asarray(array)) if array.dtype == object else np.asarray(array)
+    if not is_tiled(array.shape, feature_axis):
+        blocks = held(array, even_runs(len(array), block_rows(prod(array.shape[1:]))))
+    else:
+        blocks = _views(array, tiles(array.shape, feature_axis))
+    if array.dtype.kind in "biuf" and mask.any():
+        return da.where(_views(mask, blocks.chunks), np.float32("nan"), blocks)
+    return blocks
 
 
 def _as_numbers(objects: np.ndarray) -> np.ndarray:
@@ -40,6 +52,7 @@ def _as_numbers(objects: np.ndarray) -> np.ndarray:
 def from_sparse(matrix: Any) -> da.Array:
     if matrix.ndim != 2:
         return from_numpy(matrix.toarray())
+    require_within_limits("X", matrix.shape, is_sparse=True)
     rows = as_csr(matrix)
     return held(rows, even_runs(rows.shape[0], block_rows(sparse_width(rows.shape, rows.nnz))))
 
@@ -56,26 +69,42 @@ def as_csr(block: Any) -> Any:
 
 def held(array: Any, sizes: Any) -> da.Array:
     """An array in this process, cut into blocks of `sizes` rows."""
-    name, sizes = f"rpdask-rows-{uuid4().hex}", tuple(sizes) or (0,)
-    graph = {}
-    for i, (start, stop) in enumerate(pairwise([0, *accumulate(sizes)])):
-        key = (name, i, *[0] * (array.ndim - 1))
-        graph[key] = DataNode(key, array[start:stop] if len(sizes) > 1 else array)
+    return _views(array, (tuple(sizes) or (0,), *((length,) for length in array.shape[1:])))
+
+
+def _views(array: Any, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+    """`da.from_array` would copy the array first."""
+    name, graph = f"rpdask-rows-{uuid4().hex}", {}
+    slices = [[slice(*edges) for edges in pairwise([0, *accumulate(sizes)])] for sizes in chunks]
+    is_whole = all(len(sizes) == 1 for sizes in chunks)
+    for index, where in zip(np.ndindex(*map(len, chunks)), product(*slices), strict=True):
+        block = array if is_whole else array[where[0] if is_sparse(array) else where]
+        graph[name, *index] = DataNode((name, *index), block)
     meta = array[:0, :0] if is_sparse(array) else np.empty((0,) * array.ndim, array.dtype)
-    return da.Array(graph, name, (sizes, *((length,) for length in array.shape[1:])), meta=meta)
+    return da.Array(graph, name, chunks, meta=meta)
 
 
-def from_dask(array: da.Array) -> da.Array:
+def with_gaps(values: np.ndarray, is_missing: np.ndarray, is_number: bool) -> np.ndarray:
+    """A column of weights with NaN, or of ids with empty text, where a value is missing."""
+    if not is_missing.any():
+        return values
+    if is_number and values.dtype.kind in "biuf":
+        return np.where(is_missing, np.nan, values)
+    return np.where(is_missing, "", values.astype(object).astype(str)).astype(object)
+
+
+def from_dask(array: da.Array, feature_axis: int | None = -1) -> da.Array:
     if array.ndim == 0:
         raise ValueError("X is a single value, not rows")
     if any(map(isnan, array.shape)):
         array = array.copy().compute_chunk_sizes()
-    if array.ndim > 2 or not array.size:
-        return array
-    if is_sparse(array._meta):
+    require_within_limits("X", array.shape, feature_axis, is_sparse(array._meta))
+    if is_sparse(array._meta) and array.size:
         # Counting the non-zeros would take a pass, so trust the caller's blocks not to be huge.
         target = max(*array.chunks[0], block_rows(array.shape[1]))
         return regroup(array, target).map_blocks(as_csr, meta=as_csr(array._meta))
     if isinstance(array._meta, np.ma.MaskedArray):
         array = da.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+    if is_tiled(array.shape, feature_axis) or not array.size:
+        return array
     return regroup(array, block_rows(prod(array.shape[1:])))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.lib.npyio import NpzFile
 
-from rpdask.io.arrays.groups import choose
+from rpdask.io.arrays.groups import choose, feature_axis
 from rpdask.io.arrays.in_memory import as_csr
 from rpdask.io.arrays.raw import RawArray
 from rpdask.io.dataset import Dataset
@@ -20,7 +20,7 @@ from rpdask.io.parts import Part, reading, stack
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     if options.format == "npz":
         return [_read_archive(file, options) for file in files]
-    return [Dataset(stack([_part(file) for file in files]))]
+    return [Dataset(stack([_part(file) for file in files], feature_axis=feature_axis(options)))]
 
 
 def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -54,7 +54,7 @@ def _read_archive(file: Location, options: ReadOptions) -> Dataset:
         stack([parts[key]]) if isinstance(key, str) and key in parts else None
         for key in (options.weights, options.id_column)
     )
-    return Dataset(stack([parts[name]]), weights, ids)
+    return Dataset(stack([parts[name]], feature_axis=feature_axis(options)), weights, ids)
 
 
 def _member(file: Location, name: str, where: Any) -> np.ndarray:

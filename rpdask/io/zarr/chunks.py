@@ -69,22 +69,29 @@ class DirectReader:
             file.readinto(out.reshape(-1).view(np.uint8))
             return
         data = file.read()
-        if _stated_sizes(self.codec.codec_id, data) not in ((out.nbytes, len(data)), None):
+        flat = out.reshape(-1).view(np.uint8)
+        stated = _stated_bytes(self.codec.codec_id, data)
+        if stated == out.nbytes:
+            self.codec.decode(data, out=flat)
+        elif self.codec.codec_id == "zstd" and stated < out.nbytes:
+            # A stream, or the first of several frames.
+            decoded = np.frombuffer(self.codec.decode(data), np.uint8)
+            flat[:] = decoded.reshape(flat.shape)
+        else:
             raise ValueError("wrong length")
-        self.codec.decode(data, out=out.reshape(-1).view(np.uint8))
 
 
-def _stated_sizes(codec: str, data: bytes) -> tuple[int, int] | None:
-    """Decoded and encoded length by a chunk's header. The decoders accept a short chunk."""
+def _stated_bytes(codec: str, data: bytes) -> int:
+    """The decoded length by a chunk's header, or 0. The decoders would leave a short chunk be."""
     if codec == "blosc":
-        return int.from_bytes(data[4:8], "little"), int.from_bytes(data[12:16], "little")
+        is_whole = int.from_bytes(data[12:16], "little") == len(data)
+        return int.from_bytes(data[4:8], "little") if is_whole else 0
     # A Zstandard frame header (RFC 8878, section 3.1.1.1).
-    flags = data[4] if len(data) > 4 else 0
+    flags = data[4] if len(data) > 4 and data.startswith(b"\x28\xb5\x2f\xfd") else 0
     single_segment = flags >> 5 & 1
     length = (single_segment, 2, 4, 8)[flags >> 6]
     start = 6 - single_segment + (0, 1, 2, 4)[flags & 3]
-    size = int.from_bytes(data[start : start + length], "little") + 256 * (length == 2)
-    return (size, len(data)) if length else None
+    return int.from_bytes(data[start : start + length], "little") + 256 * (length == 2)
 
 
 def direct_reader(array: zarr.Array, fill_rows: bool = True) -> DirectReader | None:

@@ -1,24 +1,27 @@
 """Zarr v2 and v3: an array, or a group that holds one."""
 
+import base64
+import posixpath
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import zarr
 from zarr.storage import LocalStore, ZipStore
 
-from rpdask.io.arrays.groups import read_group, resolved
+from rpdask.io.arrays.groups import needs_labels, read_group
+from rpdask.io.arrays.missing import Decoder
 from rpdask.io.dataset import Dataset
+from rpdask.io.extras import require
 from rpdask.io.location import Location, printable
 from rpdask.io.options import ReadOptions
-from rpdask.io.parts import Part, reading, stack
+from rpdask.io.parts import Part, reading
 from rpdask.io.zarr.arrays import zarr_part
-
-_ENCODINGS = ("scale_factor", "add_offset", "missing_value", "nodata", "nodatavals")
-_NAN_IN_BASE64 = "AAAAAAAA+H8="
 
 
 def read(stores: list[Location], options: ReadOptions) -> list[Dataset]:
-    return [_read_node(_open(store), store.name, options) for store in stores]
+    return _read_nodes([(_open(store), store.name) for store in stores], options)
 
 
 def _open(store: Location) -> zarr.Array | zarr.Group:
@@ -32,47 +35,66 @@ def from_node(node: Any, options: ReadOptions) -> Dataset:
     name = printable(node.store_path)
     local = isinstance(node.store, LocalStore)
     locations = (Location.of(node.store.root / node.path),) if local else ()
-    return replace(_read_node(node, name, options), name=name, locations=locations)
+    return replace(_read_nodes([(node, name)], options)[0], name=name, locations=locations)
 
 
-def _read_node(node: Any, name: str, options: ReadOptions) -> Dataset:
-    if isinstance(node, zarr.Array):
-        if _is_encoded(node):
-            raise ValueError(f"{name} has packed or nodata values: open its group and set array")
-        if isinstance(options.feature_dim, str) or options.array is not None:
-            raise ValueError(f"{name} is one array: names of arrays and dimensions need a group")
-        return Dataset(stack([zarr_part(node, name, options)]))
-    if _needs_xarray(node, name, options):
-        from rpdask.io.arrays import labelled
+def _read_nodes(nodes: list[tuple[Any, str]], options: ReadOptions) -> list[Dataset]:
+    first, name = nodes[0]
+    with reading(name):
+        is_plain = isinstance(first, zarr.Array) or not needs_labels(first, options, _is_labelled)
+    if is_plain:
+        return [_read_plain(node, name, options) for node, name in nodes]
+    selections = [_select(group, name, options) for group, name in nodes]
+    from rpdask.io.arrays.labelled.variables import as_rows
 
-        return labelled.from_zarr(node, name, options)
-
-    def part_at(path: str) -> Part:
-        return zarr_part(node[path], f"{name}/{path}", options)
-
-    return read_group(node, name, part_at, options)
+    return [as_rows(selections, options)]
 
 
-def _needs_xarray(group: zarr.Group, name: str, options: ReadOptions) -> bool:
-    if isinstance(options.feature_dim, str) or options.columns:
-        return True
-    path = resolved(group, name, options).array
-    array = group[path] if path else group
-    if not isinstance(array, zarr.Array) or not _dimension_names(array):
-        return False
-    return array.ndim > 2 or _is_encoded(array)
+def _read_plain(node: Any, name: str, options: ReadOptions) -> Dataset:
+    is_group = isinstance(node, zarr.Group)
+    if not is_group and (isinstance(options.feature_dim, str) or options.array is not None):
+        raise ValueError(f"{name} is one array: names of arrays and dimensions need a group")
+    with reading(name):
+        return read_group(node, name, partial(_part, node, name, options), options)
 
 
-def _dimension_names(array: zarr.Array) -> list[Any]:
+def _select(root: Any, name: str, options: ReadOptions) -> Any:
+    """xarray gives the names and coordinates. The values are read as from any other array."""
+    xarray = require("xarray")
+    from rpdask.io.arrays.labelled.groups import select_in_group
+
+    def open_group(folder: str, **decoding: bool) -> Any:
+        path = posixpath.join(root.path, folder).strip("/")
+        consolidated = root.metadata.consolidated_metadata is not None
+        return xarray.open_zarr(
+            root.store, path, chunks=None, consolidated=consolidated, **decoding
+        )
+
+    with reading(name):
+        return select_in_group(root, name, options, open_group, partial(_part, root, name, options))
+
+
+def _part(
+    root: Any, name: str, options: ReadOptions, path: str, feature_axis: int | None
+) -> tuple[Part, Decoder]:
+    array, name = (root[path], f"{name}/{path}") if path else (root, name)
+    return zarr_part(array, name, feature_axis, options.fill_missing), _decoder(array)
+
+
+def _has_dimension_names(array: zarr.Array) -> bool:
     names: Any = getattr(array.metadata, "dimension_names", None)
-    return [name for name in names or array.attrs.get("_ARRAY_DIMENSIONS", ()) if name]  # type: ignore[union-attr]
+    return any(names or array.attrs.get("_ARRAY_DIMENSIONS", ()))  # type: ignore[arg-type]
 
 
-def _is_encoded(array: zarr.Array) -> bool:
-    """Whether CF conventions give the stored values another meaning."""
-    if not _dimension_names(array):
-        return False
-    # xarray keeps its mark for missing values as the fill value in v2, and as an attribute in v3.
-    mark = array.fill_value if array.metadata.zarr_format == 2 else array.attrs.get("_FillValue")
-    marked = mark is not None and mark == mark and mark != _NAN_IN_BASE64
-    return marked or any(key in array.attrs for key in _ENCODINGS)
+def _is_labelled(array: zarr.Array) -> bool:
+    return _has_dimension_names(array) and (array.ndim > 2 or _decoder(array).changes(array.dtype))
+
+
+def _decoder(array: zarr.Array) -> Decoder:
+    attrs: dict[str, Any] = dict(array.attrs)
+    # xarray keeps its mark as the fill value in v2. In v3 it gives a float's bytes in Base64.
+    if array.metadata.zarr_format == 2 and _has_dimension_names(array):
+        attrs["_FillValue"] = [array.fill_value, attrs.get("_FillValue")]
+    elif isinstance(mark := attrs.get("_FillValue"), str) and mark.endswith("="):
+        attrs["_FillValue"] = np.frombuffer(base64.b64decode(mark), "<f8")
+    return Decoder.of(attrs, array.dtype)

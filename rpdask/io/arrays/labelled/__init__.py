@@ -1,0 +1,1 @@
+"""Arrays whose dimensions have names and coordinates, by way of xarray."""
