@@ -156,5 +156,5 @@ def test_a_full_byte_is_data_and_an_unwritten_one_is_refused(tmp_path):
         file.createVariable("white", "u1", (file.createDimension("m", 4), "n"))[:] = 255
         file.createVariable("half", "u1", ("m", "n"), chunksizes=(2, 4))[:2] = 1
     assert open_dataset(path, array="white").rows.min().compute() == 255
-    with pytest.raises(ValueError, match="absent for rows 2 to 3"):
+    with pytest.raises(ValueError, match="never written for rows 2 to 3"):
         open_dataset(path, array="half")

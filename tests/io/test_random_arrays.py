@@ -143,7 +143,7 @@ def test_zarr_is_read_or_refused_for_absent_rows(draw, folder):
     if expected.any(axis=1).all():
         np.testing.assert_array_equal(open_array(folder, feature_dim=axis), expected)
     else:
-        with pytest.raises(ValueError, match=r"absent for rows.*fill_missing"):
+        with pytest.raises(ValueError, match=r"stored for rows.*fill_missing"):
             open_array(folder, feature_dim=axis).compute()
 
 

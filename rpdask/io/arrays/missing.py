@@ -38,6 +38,7 @@ def refuse_absent_rows(
     chunk: tuple[int, ...],
     feature_axis: int | None,
     is_written: Callable[[Index], bool],
+    fault: str = "no chunks are stored",
 ) -> None:
     """`is_written` takes the index of a run of rows: that of its first chunk."""
     require_within_limits(name, shape, feature_axis)
@@ -50,7 +51,7 @@ def refuse_absent_rows(
         count = f"{len(absent) - 1}{' or' * (len(absent) == _MOST_RUNS_COUNTED)}"
         more = f" and {count} more such runs" if len(absent) > 1 else ""
         rows = rows_of_chunk(absent[0], shape, chunk, axis)
-        raise ValueError(f"{name}: chunks are absent for rows {rows}{more}; {HINT}")
+        raise ValueError(f"{name}: {fault} for rows {rows}{more}; {HINT}")
 
 
 def axis_across(shape: tuple[int, ...], feature_axis: int | None) -> int | None:

@@ -89,5 +89,5 @@ def _read_shards(array: zarr.Array, feature_axis: int | None, where: Any) -> np.
         if all(np.all(probe[each] == other.fill_value) for each in (tuple(corner), row)):
             index = np.floor_divide(corner, array.chunks)
             rows = missing.rows_of_chunk(index, array.shape, array.chunks, axis)
-            raise ValueError(f"chunks are absent for rows {rows}; {missing.HINT}")
+            raise ValueError(f"no chunks are stored for rows {rows}; {missing.HINT}")
     return block
