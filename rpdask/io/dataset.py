@@ -1,11 +1,14 @@
 """Rows, and what a source says about them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 
 from rpdask.io.location import Location
+
+if TYPE_CHECKING:
+    from rpdask.io.tables.kept import KeptColumns
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Dataset:
     id_column: str | None = None
     # The files whose row of totals was left out.
     dropped_totals: tuple[str, ...] = ()
+    # The columns that the option `keep` names.
+    extra: "KeptColumns | None" = None
+    # The one that `text_column` names.
+    texts: "KeptColumns | None" = None
 
     def unflatten(self, per_row: Any) -> Any:
         """A value for each row, laid out in the source's other dimensions."""

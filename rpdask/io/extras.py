@@ -5,9 +5,11 @@ from importlib import import_module
 from typing import Any
 
 _EXTRAS = {
+    "deltalake": "delta",
     "h5netcdf": "xarray",
     "h5py": "hdf5",
     "hdf5plugin": "hdf5",
+    "lance": "lance",
     "pandas": "tables",
     "pyarrow": "tables",
     "rasterio": "raster",
@@ -39,8 +41,8 @@ class Reader:
     wrappers: tuple[str, ...] = ()
     # Whether the option `array` can choose among several.
     named_arrays: bool = False
-    # For a format that is a whole folder: names in it, any of which tells the format.
-    markers: tuple[str, ...] = ()
+    # For a format that is a whole folder: sets of names in it, any of which tells the format.
+    markers: tuple[set[str], ...] = ()
 
     def load(self) -> Any:
         for library in self.libraries:

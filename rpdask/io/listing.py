@@ -5,7 +5,12 @@ import re
 from rpdask.io.location import Location
 from rpdask.io.options import FORMATS
 
-_BY_SUFFIX = {s: name for name, reader in FORMATS.items() for s in (name, *reader.suffixes)}
+_BY_SUFFIX = {
+    s: name
+    for name, reader in FORMATS.items()
+    for s in (name, *reader.suffixes)
+    if not reader.markers
+}
 # As often notes or settings as data, so they do not make a folder of other files ambiguous.
 _VAGUE_SUFFIXES = (".txt", ".json")
 _NOTES = re.compile(
@@ -48,7 +53,9 @@ def _folder_format(place: Location) -> str | None:
     if place.suffix == ".zarr":
         raise ValueError(f"{place} is not a complete Zarr store: it has no metadata")
     names = set() if place.fs.isfile(place.path) else {at.basename for at in place.children()}
-    marked = (name for name, reader in FORMATS.items() if names & set(reader.markers))
+    marked = (
+        name for name, reader in FORMATS.items() if any(map(names.issuperset, reader.markers))
+    )
     return next(marked, None)
 
 

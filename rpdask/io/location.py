@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from glob import has_magic
+from itertools import takewhile
 from typing import IO, Any
 
 import fsspec
@@ -178,6 +179,13 @@ class Location:
         paths = sorted(paths, key=_numbers_by_value)
         names = paths if self.local else [printable(self.fs.unstrip_protocol(p)) for p in paths]
         return [Location(self.fs, path, name) for path, name in zip(paths, names, strict=True)]
+
+
+def name_of_all(files: list[Location]) -> str:
+    """The one file's, or that of the folder that holds them."""
+    levels = zip(*(file.name.split("/") for file in files), strict=False)
+    shared = takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared) or "the input"
 
 
 def _numbers_by_value(path: str) -> list[Any]:

@@ -27,6 +27,12 @@ class ReadOptions:
         metadata={"help": "the feature columns of a table, or the variables or bands of a grid"},
     )
     id_column: str | None = field(default=None, metadata={"help": "the column that names the rows"})
+    keep: list[str] | None = field(
+        default=None, metadata={"help": "other columns to carry along with the rows, or all"}
+    )
+    text_column: str | None = field(
+        default=None, metadata={"help": "a column of text that describes each row, for the report"}
+    )
     weights: Any = field(
         default=None,
         metadata={"help": "row weights: a column, an array beside the rows, or a file"},

@@ -6,10 +6,9 @@ from typing import Any
 
 import dask.array as da
 
-from rpdask.io import arrays
+from rpdask.io import arrays, tables
 from rpdask.io.arrays import in_memory
 from rpdask.io.dataset import Dataset
-from rpdask.io.extras import Reader
 from rpdask.io.listing import files_to_read
 from rpdask.io.location import Location, printable
 from rpdask.io.options import FORMATS, ReadOptions
@@ -42,14 +41,18 @@ def _matched(source: Any, options: ReadOptions) -> list[tuple[Location, list[Loc
 
 def read_source(source: Any, options: ReadOptions) -> Dataset:
     """A source as it is stored, of any number of dimensions and not yet checked."""
-    if is_paths(source):
-        return _read_paths(source, options)
+    dataset = (_read_paths if is_paths(source) else _read_object)(source, options)
+    for option, found in (("keep", dataset.extra), ("text_column", dataset.texts)):
+        if getattr(options, option) and found is None:
+            raise ValueError(f"{dataset.name} has no other columns, so {option} cannot be set")
+    return replace(dataset, id_column=dataset.id_column or options.id_column)
+
+
+def _read_object(source: Any, options: ReadOptions) -> Dataset:
     # By package name, so that no library is imported only to find that it is not the one.
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    if packages & {"pandas", "dask", "pyarrow", "polars"} and hasattr(source, "columns"):
-        options.refuse_array("X")
-        return Reader("tables.frames", ("pyarrow",)).load().from_frame(source, options)
-    return arrays.from_object(source, packages, options)
+    table = tables.from_object(source, packages, options)
+    return table or arrays.from_object(source, packages, options)
 
 
 def _read_paths(source: Any, options: ReadOptions) -> Dataset:
@@ -69,7 +72,9 @@ def _end_to_end(name: str, datasets: list[Dataset]) -> Dataset:
     if len(datasets) == 1:
         return datasets[0]
     shapes = {dataset.rows.shape[1:] for dataset in datasets}
-    if len(shapes) > 1 or any(dataset.grid for dataset in datasets):
+    if len(shapes) > 1 or any(
+        dataset.grid or dataset.extra or dataset.texts for dataset in datasets
+    ):
         raise ValueError(f"{name}: the files' arrays do not fit end to end")
 
     def join(field: str) -> da.Array | None:

@@ -1,12 +1,35 @@
 """Text files, cut at line ends so that workers parse them side by side, and only once."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import IO
 
 from fsspec.utils import infer_compression, read_block
 
+from rpdask.io.extras import require
 from rpdask.io.location import Location
 
 PIECE_BYTES = 2**24
+# For these, fsspec would need a package each.
+_ARROW_CODECS = {".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
+
+
+def is_compressed(file: Location) -> bool:
+    return file.suffix in _ARROW_CODECS or bool(infer_compression(file.basename))
+
+
+@contextmanager
+def opened(file: Location) -> Iterator[IO[bytes]]:
+    """The bytes of a file, decompressed."""
+    codec = _ARROW_CODECS.get(file.suffix)
+    with file.open(compression=None if codec else infer_compression(file.basename)) as stream:
+        yield (
+            io.BufferedReader(require("pyarrow").CompressedInputStream(stream, codec))
+            if codec
+            else stream
+        )
 
 
 @dataclass(frozen=True)
@@ -18,12 +41,16 @@ class Lines:
     start: int = 0
     length: int = 0
 
+    def blocks(self) -> Iterator[bytes]:
+        """Whole lines, a piece at a time."""
+        with opened(self.file) as stream:
+            if self.length:
+                yield read_block(stream, self.start, self.length, b"\n")
+            while not self.length and (data := stream.read(PIECE_BYTES)):
+                yield data + stream.readline()
+
     def text(self) -> str:
-        with self.file.open(compression=infer_compression(self.file.basename)) as stream:
-            data = (
-                read_block(stream, self.start, self.length, b"\n") if self.length else stream.read()
-            )
-        return data.decode(self.encoding or "utf-8-sig")
+        return b"".join(self.blocks()).decode(self.encoding or "utf-8-sig")
 
     def first_line_number(self) -> int:
         """For an error message: this reads everything before the range."""
@@ -36,7 +63,7 @@ class Lines:
 
 def cut(file: Location, encoding: str | None = None) -> list[Lines]:
     # Compressed bytes cannot be cut, and in other encodings a line end may be other bytes.
-    if infer_compression(file.basename) or "\n".encode(encoding or "utf-8") != b"\n":
+    if is_compressed(file) or "\n".encode(encoding or "utf-8") != b"\n":
         return [Lines(file, encoding)]
     return [
         Lines(file, encoding, start, PIECE_BYTES) for start in range(0, file.size(), PIECE_BYTES)

@@ -5,7 +5,9 @@ import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather as feather
 import pyarrow.parquet as pq
+import pytest
 import scipy.sparse as sp
 import xarray as xr
 import zarr
@@ -63,6 +65,32 @@ def frame(rows):
     return pd.DataFrame(rows).add_prefix("x")
 
 
+def vectors(rows):
+    return pa.table({"vector": lists(rows, pa.list_(pa.float32(), rows.shape[1]))})
+
+
+def write_stream(path, rows):
+    with pa.ipc.new_stream(path, vectors(rows).schema) as stream:
+        stream.write_table(vectors(rows), 9)
+
+
+def write_json_lines(path, rows):
+    pd.DataFrame({"vector": rows.tolist()}).to_json(path, orient="records", lines=True)
+
+
+def write_huggingface(path, rows):
+    pytest.importorskip("datasets").Dataset(vectors(rows)).save_to_disk(path, num_shards=3)
+
+
+def write_lance(path, rows):
+    pytest.importorskip("lance").write_dataset(vectors(rows), path, max_rows_per_file=37)
+
+
+def write_delta(path, rows):
+    for mode, part in (("append", rows[:9]), ("overwrite", rows[:30]), ("append", rows[30:])):
+        pytest.importorskip("deltalake").write_deltalake(path, vectors(part), mode=mode)
+
+
 def write_zipped_zarr(path, rows):
     with zarr.storage.ZipStore(path, mode="w") as store:
         zarr.create_array(store, data=rows, chunks=(30, 4))
@@ -100,5 +128,14 @@ FORMS = {
     "bare.tsv": lambda path, rows: np.savetxt(path, rows, delimiter="\t"),
     "rows.csv.gz": lambda path, rows: frame(rows).to_csv(path),
     "csv-parts": write_folder(".csv", lambda path, rows: frame(rows).to_csv(path, index=False)),
+    "printed.csv": lambda path, rows: pd.DataFrame({"v": list(rows)}).to_csv(path),
+    "rows.feather": lambda path, rows: feather.write_feather(frame(rows), path, chunksize=30),
+    "plain.arrow": lambda path, rows: feather.write_feather(vectors(rows), path, "uncompressed"),
+    "stream.arrow": write_stream,
+    "rows.jsonl.gz": write_json_lines,
+    "jsonl-parts": write_folder(".jsonl", write_json_lines),
+    "huggingface": write_huggingface,
+    "rows.lance": write_lance,
+    "delta": write_delta,
     "rows.mat": write_mat,
 }

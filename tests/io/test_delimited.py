@@ -152,3 +152,68 @@ def test_text_is_parsed_once(tmp_path, client, content):
     rows = open_dataset(path).rows
     path.unlink()
     assert rows.compute().tolist() == rows.compute().tolist() == VALUES
+
+
+@pytest.mark.parametrize("start", ["", "unknown"])
+def test_a_column_that_starts_without_numbers_is_not_dropped(read, start):
+    content = "a;late;note\n" + f"1;{start};{'x' * 70}\n" * 2000 + "2;3,5;y\n" * 3000
+    if start:
+        with pytest.raises(ValueError, match="line 2: 'unknown' in column 'late'"):
+            read(content)
+    else:
+        np.testing.assert_array_equal(read(content).rows[1999:2001], [[1, np.nan], [2, 3.5]])
+
+
+@pytest.mark.parametrize("cell", ["1,234", "1.234"])
+def test_a_mark_that_comes_late_is_not_guessed(read, cell):
+    with pytest.raises(ValueError, match="set decimal"):
+        read("a;b;note\n" + f"1;2;{'x' * 70}\n" * 2000 + f"{cell};2;y\n")
+
+
+FIRMS = "Alder,10,1,5.5\nBirch,80,2,9.5\nCedar,30,1,7.0\n"
+
+
+@pytest.mark.parametrize("piece_bytes", [30, 2**24])
+@pytest.mark.parametrize(
+    ("rows", "count"),
+    [
+        (FIRMS + "Total Fuels,55,4,8.5\n", 4),
+        (FIRMS + "Total,120,4,7.3\n", 4),
+        (FIRMS + "Deal,120,4,22\n", 4),
+        (FIRMS + "Grand total,120,4,22\n\n\n\n\n\n\n\n\n\n\n\n\n\n\n", 3),
+        (FIRMS + ",120,4,22\n", 3),
+        ("All,120,4,22\n" + FIRMS, 3),
+    ],
+)
+def test_only_a_row_that_adds_up_every_column_is_a_total(
+    read, monkeypatch, piece_bytes, rows, count
+):
+    monkeypatch.setattr(text, "PIECE_BYTES", piece_bytes)
+    for options in ({}, {"columns": ["sites"], "keep": ["staff"]}):
+        dataset = read("name,staff,sites,sales\n" + rows, **options)
+        assert len(dataset.rows) == count and len(dataset.dropped_totals) == 4 - count
+        assert dataset.ids[:3].compute().tolist() == ["Alder", "Birch", "Cedar"]
+    assert dataset.extra.compute()["staff"].to_pylist()[:3] == [10, 80, 30]
+
+
+def test_ids_are_integers_once_the_total_is_gone(read):
+    assert read("id,a\n7,1.5\n8,2\nTotal,3.5\n").ids.compute().tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("end", ["", '4,5,and 7" more\n'])
+def test_an_open_quote_does_not_swallow_rows(read, end):
+    with pytest.raises(ValueError, match="line 32 opens a quote"):
+        read("a,b,note\n" + "1,2,x\n" * 30 + '1,2,"so\n2,3,y\n' + end)
+
+
+def test_a_long_cell(read):
+    assert read(f"a,note\n1.5,{'x' * 200_000}\n2,y\n").rows.compute().tolist() == [[1.5], [2]]
+
+
+def test_no_file_of_a_folder_loses_its_rows_or_columns(tmp_path):
+    (tmp_path / "1.csv").write_text("a,b\n1,\n2,\n")
+    (tmp_path / "2.csv").write_text("a,b\n3,4\n")
+    np.testing.assert_array_equal(open_dataset(tmp_path).rows, [[1, np.nan], [2, np.nan], [3, 4]])
+    (tmp_path / "3.csv").write_text("a,b\nNA,NA\n")
+    with pytest.raises(ValueError, match=r"3\.csv.*no rows of numbers"):
+        open_dataset(tmp_path)

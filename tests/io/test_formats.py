@@ -32,7 +32,18 @@ def test_every_form_gives_the_same_rows_on_workers(tmp_path, name, client, small
 
 @pytest.mark.parametrize(
     "name",
-    ["list.parquet", "half.npy", "dense.npz", "plain.h5", "rows.fvecs", "rows.u8bin", "rows.mat"],
+    [
+        "list.parquet",
+        "plain.arrow",
+        "stream.arrow",
+        "rows.jsonl.gz",
+        "half.npy",
+        "dense.npz",
+        "plain.h5",
+        "rows.fvecs",
+        "rows.u8bin",
+        "rows.mat",
+    ],
 )
 def test_a_truncated_file_is_refused_in_one_line(tmp_path, name):
     FORMS[name](path := tmp_path / name, ROWS)
@@ -42,7 +53,9 @@ def test_a_truncated_file_is_refused_in_one_line(tmp_path, name):
     assert "\n" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".npy", ".h5", ".fvecs", ".fbin", ".mat"])
+@pytest.mark.parametrize(
+    "suffix", [".csv", ".jsonl", ".arrow", ".parquet", ".npy", ".h5", ".fvecs", ".fbin", ".mat"]
+)
 def test_an_empty_file_is_refused(tmp_path, suffix):
     (tmp_path / f"empty{suffix}").touch()
     with pytest.raises((ValueError, OSError), match=f"empty{suffix}"):

@@ -1,3 +1,6 @@
+from uuid import UUID
+
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -65,11 +68,13 @@ def test_one_bad_cell_does_not_drop_a_pandas_column():
 
 
 def test_vectors_in_memory():
-    frame = pd.DataFrame({"file": "x.png", "year": 2020, "vector": list(ROWS)})
+    frame = pd.DataFrame(
+        {"file": [f"{i}.png" for i in range(100)], "year": 2020, "vector": list(ROWS)}
+    )
     for source in (frame, pa.table(frame)):
         dataset = open_dataset(source)
         assert dataset.in_memory and dataset.columns == ["vector"]
-        assert dataset.ids[0].compute() == "x.png"
+        assert dataset.ids[0].compute() == "0.png"
         np.testing.assert_array_equal(dataset.rows, ROWS)
 
 
@@ -89,7 +94,7 @@ def test_parquet_files_may_be_empty_all_null_or_in_another_order(tmp_path):
     dataset = open_dataset(tmp_path)
     np.testing.assert_array_equal(dataset.rows, [[1, 2], NAN])
     assert dataset.ids.compute().tolist() == [7, 8]
-    pq.write_table(pa.table({"id": [9], "w": [[1.0, 2.0]]}), tmp_path / "4.parquet")
+    pq.write_table(pa.table({"id": [9], "w": [1.0]}), tmp_path / "4.parquet")
     with pytest.raises(ValueError, match=r"4\.parquet has no column 'v'"):
         open_array(tmp_path)
 
@@ -106,3 +111,110 @@ def test_one_long_row_group_is_cut_into_blocks(tmp_path, small_blocks):
     rows = open_array(tmp_path / "v.parquet")
     assert rows.chunks[0] == (20,) * 5
     np.testing.assert_array_equal(rows, np.tile(ROWS, 2))
+
+
+@pytest.mark.parametrize("index", [range(1001, 1101), range(500, 0, -5), range(100)])
+def test_an_evenly_spaced_index_is_the_id(held_as, index):
+    source = held_as(table().set_axis(pd.RangeIndex.from_range(index, name="doc_id")))
+    for options in ({}, {"id_column": "doc_id"}):
+        dataset = open_dataset(source, **options)
+        assert (dataset.id_column, dataset.columns) == ("doc_id", ["a", "b", "humid"])
+        assert dataset.ids.compute().tolist() == list(index)
+
+
+def test_each_parquet_file_has_its_own_range(tmp_path, small_blocks):
+    for name, rows in (("0", slice(0, 30)), ("1", slice(60, 100, 2)), ("2", [31, 35, 36])):
+        table().iloc[rows].to_parquet(tmp_path / f"{name}.parquet", row_group_size=7)
+    ids = [*range(30), *range(60, 100, 2), 31, 35, 36]
+    assert open_dataset(tmp_path).ids.compute().tolist() == ids
+
+
+@pytest.mark.parametrize("kind", ["pandas", "parquet", "csv"])
+def test_every_level_of_an_index_is_in_the_id(tmp_path, kind):
+    source = table().set_axis(pd.MultiIndex.from_product([list("vwxyz"), range(20)]))
+    expected = list(map(str, source.index.tolist()))
+    if kind != "pandas":
+        getattr(source, f"to_{kind}")(source := tmp_path / f"table.{kind}")
+    dataset = open_dataset(source)
+    assert dataset.columns == ["a", "b", "humid"] and dataset.ids.compute().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "ids"),
+    [
+        (pa.array([1.2345678e14, 3.0]), [123456780000000, 3]),
+        (pa.array([1.2345678e14, 0.5, None]), ["123456780000000", "0.5", ""]),
+        (pa.array([2**63, 1], pa.uint64()), [2**63, 1]),
+        (pa.array([7, None]), ["7", ""]),
+        (pa.array(["x", "y"]).dictionary_encode(), ["x", "y"]),
+        (pa.array(["x", "y"], pa.string_view()), ["x", "y"]),
+        (pa.array([b"\xff", b"\x01"]), ["ff", "01"]),
+        (pa.array([UUID(int=1), UUID(int=2)]), [str(UUID(int=1)), str(UUID(int=2))]),
+    ],
+)
+def test_ids_of_any_type(values, ids):
+    source = pa.table({"id": values, "x": np.ones(len(ids))})
+    assert open_dataset(source).ids.compute().tolist() == ids
+
+
+@pytest.mark.parametrize("repeat_at", [1, 2999])
+def test_a_column_that_repeats_is_no_id_unless_named(held_as, repeat_at):
+    users = np.arange(3000)
+    users[repeat_at] = 0
+    frame = pd.DataFrame({"user_id": users, "x": 0.5, "doc_id": np.arange(3000)[::-1]})
+    dataset = open_dataset(source := held_as(frame))
+    assert (dataset.id_column, dataset.columns) == ("doc_id", ["x"])
+    np.testing.assert_array_equal(open_dataset(source, id_column="user_id").ids, users)
+    assert open_dataset(frame.drop(columns="doc_id")).ids is None
+
+
+def test_a_column_that_starts_empty_is_a_feature(held_as):
+    late = pd.Series([None] * 60 + list(ROWS[60:, 0]), dtype="Float64")
+    assert open_dataset(held_as(table(late=late))).columns == ["a", "b", "humid", "late"]
+
+
+def test_a_parquet_column_may_start_in_a_later_file(tmp_path):
+    pq.write_table(pa.table({"a": [1.0], "b": [None]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"a": [2.0], "b": [3]}), tmp_path / "2.parquet")
+    np.testing.assert_array_equal(open_array(tmp_path), [[1, np.nan], [2, 3]])
+    pq.write_table(pa.table({"a": [2.0], "b": ["three"]}), tmp_path / "0.parquet")
+    with pytest.raises(ValueError, match="'b' holds int64 in some rows and string in others"):
+        open_array(tmp_path)
+
+
+def test_kept_columns_come_in_any_blocks(held_as, small_blocks, monkeypatch):
+    monkeypatch.setattr("rpdask.io.text.PIECE_BYTES", 2000)
+    texts = [f"line {i}\n, é" for i in range(100)]
+    more = {"id": np.arange(100) + 5, "text": texts, "zip": "007", "stars": np.arange(100) % 5}
+    source = held_as(table(**more))
+    dataset = open_dataset(source, keep=["stars", "text", "zip"])
+    assert dataset.columns == ["a", "b", "humid"]
+    assert dataset.extra.compute()["stars"].to_pylist() == list(more["stars"])
+    blocks = dask.compute(*dataset.extra.blocks([1, 60, 39], ["text"]).to_delayed())
+    assert [block["text"].to_pylist() for block in blocks] == [texts[:1], texts[1:61], texts[61:]]
+    dataset = open_dataset(source, keep="all", columns=["a", "b"])
+    assert dataset.extra.schema.names == ["humid", "text", "zip", "stars"]
+    assert dataset.extra.compute()["zip"].to_pylist() == ["007"] * 100
+    np.testing.assert_array_equal(dataset.extra.compute()["humid"], ROWS[:, 2])
+    with pytest.raises(ValueError, match="no column 'url'"):
+        open_dataset(source, keep=["url"])
+
+
+def test_the_text_column_is_apart_from_ids_and_kept_columns(held_as):
+    texts = [f"text {i}" for i in range(100)]
+    source = held_as(pd.DataFrame({"text": texts, "x": ROWS[:, 0]}))
+    dataset = open_dataset(source, text_column="text")
+    assert dataset.id_column != "text" and dataset.extra is None
+    assert dataset.texts.compute().to_pydict() == {"text": texts}
+
+
+def test_keep_needs_a_table():
+    with pytest.raises(ValueError, match="keep cannot be set"):
+        open_dataset(ROWS, keep="all")
+
+
+def test_partition_folders_are_columns_but_no_features(tmp_path):
+    table(year=np.repeat([2020, 2021], 50)).to_parquet(tmp_path / "t", partition_cols=["year"])
+    dataset = open_dataset(tmp_path / "t", keep="all")
+    assert dataset.columns == ["a", "b", "humid"]
+    assert dataset.extra.compute().to_pydict() == {"year": [2020] * 50 + [2021] * 50}

@@ -1,151 +1,233 @@
-"""Arrow tables as rows: which columns are features, ids and weights, and their values."""
+"""Which columns of a table are features, ids and weights, and which are only carried along."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from math import prod
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rpdask.io.options import ReadOptions
+from rpdask.io.tables import ids, printed, vectors
+from rpdask.io.tables.ids import Key
+from rpdask.io.tables.vectors import Shape, element_type, has_lists, is_list, is_number, is_text
 
-# id, ID, _id, user_id, "Customer ID", userId; not "grid" or "humid".
-_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^index$|^idx$)|[a-z](Id|ID)$")
-# What pandas calls an index without a name: in CSV, after reading that CSV, and in Parquet.
-_UNNAMED_INDEX = re.compile(r"(Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__)?")
+# Enough cells to tell the usual length of vectors.
+SAMPLE_ROWS = 256
+# Enough cells to tell what a column of text holds.
+_CELLS_TO_TRY = 16
+# A digest such as SHA-256 has up to this many bytes. Longer runs of one length are packed numbers.
+_DIGEST_BYTES = 32
+_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9+/]{86,}={0,2}")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What is known of a table before its rows are read."""
+
+    name: str
+    # The types that each column has in the table's pieces.
+    kinds: dict[str, list[pa.DataType]]
+    # Gives the first cells that hold something, for those of the named columns that have any.
+    sample: Callable[[list[str]], dict[str, pa.Array]]
+    # The levels of a data frame's index.
+    index: Key = ()
+
+    def kind(self, column: str) -> pa.DataType:
+        """Numbers in any piece make a column numeric, so that text in another is refused."""
+        kinds = [kind for kind in self.kinds[column] if kind != pa.null()] or [pa.null()]
+        return next((kind for kind in kinds if element_type(kind)), kinds[0])
 
 
 @dataclass(frozen=True)
 class Roles:
     features: list[str]
-    ids: str | None
+    shapes: list[Shape]
     weights: str | None
+    # The first of these that does not repeat names the rows.
+    keys: list[Key]
+    # Those for `keep` and `text_column`.
+    kept: list[str]
+    # For sparse features, the mean number of values in a row.
+    stored_values: float | None = None
+
+    @property
+    def width(self) -> int:
+        return sum(map(prod, self.shapes))
 
 
-def is_list(kind: pa.DataType) -> bool:
-    kind = getattr(kind, "storage_type", kind)
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def kinds_of(fields: Iterable[tuple[str, pa.DataType]]) -> dict[str, list[pa.DataType]]:
+    kinds: dict[str, list[pa.DataType]] = {}
+    for name, kind in fields:
+        if kind not in kinds.setdefault(name, []):
+            kinds[name].append(kind)
+    return kinds
 
 
-def value_type(kind: pa.DataType) -> pa.DataType:
-    return getattr(kind, "storage_type", kind).value_type if is_list(kind) else kind
+def filled(column: pa.Array | pa.ChunkedArray, count: int = SAMPLE_ROWS) -> pa.Array:
+    """The first cells that are neither null nor empty, apart from the column's memory."""
+    for start in range(0, len(column), SAMPLE_ROWS):
+        cells = vectors.plain(column.slice(start, SAMPLE_ROWS))
+        if is_text(cells.type):
+            cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(printed.ABSENT))))
+        elif is_list(cells.type):
+            cells = cells.filter(pc.greater(pc.list_value_length(cells), 0))
+        if len(cells := cells.drop_null()):
+            return pa.concat_arrays([cells[:count]])
+    return pa.nulls(0)
 
 
-def is_number(kind: pa.DataType) -> bool:
-    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
-    return any(check(kind) for check in checks)
+def listed(names: str | Iterable[object] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(map(str, () if names is None else names))
 
 
-def is_id(column: str) -> bool:
-    return bool(_ID.search(column) or _UNNAMED_INDEX.fullmatch(column))
+def named_beside(options: ReadOptions) -> list[str]:
+    """The columns that are asked for by name to go with the rows, and so are no features."""
+    kept = listed(options.keep)
+    return list(dict.fromkeys([*([] if kept == ["all"] else kept), *listed(options.text_column)]))
 
 
-def choose_roles(
-    schema: pa.Schema, name: str, options: ReadOptions, index: Sequence[str] = ()
-) -> Roles:
-    """`index` names the columns that hold a data frame's index."""
-    names = schema.names
-    wanted = [options.columns] if isinstance(options.columns, str) else options.columns
-    wanted = None if wanted is None else list(map(str, wanted))
-    for column in (*(wanted or ()), *filter(None, [options.id_column])):
-        if column not in names:
-            raise ValueError(f"{name} has no column {column!r}; it has: {_listing(names)}")
+def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
+    wanted, beside = listed(options.columns), named_beside(options)
+    for column in (*wanted, *listed(options.id_column), *beside):
+        if column not in columns.kinds:
+            found = _listing(list(columns.kinds))
+            raise ValueError(f"{columns.name} has no column {column!r}; it has: {found}")
     weights = options.weights if isinstance(options.weights, str) else None
-    weights = weights if weights in names else None
-    index = (schema.pandas_metadata or {}).get("index_columns", index)
-    keys = [c for c in names if (c in index or is_id(c)) and c not in (wanted or ())]
-    keys = [c for c in keys if not is_list(schema.field(c).type)]
-    # A column called "id" first, and an index without a name last.
-    keys.sort(key=lambda c: (c.lower() != "id", bool(_UNNAMED_INDEX.fullmatch(c))))
-    texts = [f.name for f in schema if f.type in (pa.string(), pa.large_string())]
-    # A table that starts with text, such as a file name, is keyed by it.
-    ids = options.id_column or next(iter(keys or [c for c in names[:1] if c in texts]), None)
-    features = wanted or _default_features(schema, name, {*keys, options.id_column, weights})
-    for column in (*features, *filter(None, [weights])):
-        if not is_number(value_type(kind := schema.field(column).type)):
-            raise ValueError(f"{name}: column {column!r} holds {kind}, not numbers")
-    return Roles(features, ids, weights)
-
-
-def _default_features(schema: pa.Schema, name: str, taken: set[str | None]) -> list[str]:
-    free = [f for f in schema if f.name not in taken and is_number(value_type(f.type))]
-    vectors = [field.name for field in free if is_list(field.type)]
-    if len(vectors) > 1:
+    weights = weights if weights in columns.kinds else None
+    if weights is not None and not all(map(_is_scalar, columns.kinds[weights])):
         raise ValueError(
-            f"{name} has several list columns; set columns to one of: {_listing(vectors)}"
+            f"{columns.name}: column {weights!r} holds {columns.kind(weights)}, not weights"
         )
-    if not free:
-        raise ValueError(f"{name} has no numeric feature columns among: {_listing(schema.names)}")
-    return vectors or [field.name for field in free]
+    named = [c for c in columns.kinds if c in columns.index or ids.is_id(c)]
+    named = [c for c in named if not has_lists(columns.kind(c))]
+    taken = {*named, options.id_column, weights, *beside}
+    free = wanted or [column for column in columns.kinds if column not in taken]
+    samples = columns.sample([c for c in free if _needs_sample(columns.kind(c))])
+    features = wanted or _default_features(columns, free, samples)
+    shapes = [_shape(columns, column, samples.get(column)) for column in features]
+    keys: list[Key] = (
+        [(str(options.id_column),)]
+        if options.id_column is not None
+        else _keys(columns, named, [*features, *listed(options.text_column)])
+    )
+    kept = (
+        [c for c in columns.kinds if c not in set(features)]
+        if listed(options.keep) == ["all"]
+        else []
+    )
+    stored = None
+    if len(features) == 1 and vectors.is_spark(columns.kind(features[0])):
+        stored = vectors.stored_values(samples[features[0]])
+        # CSR takes half as much memory again for each value, and is slower to work on.
+        stored = stored if 8 * stored < shapes[0][0] else None
+    return Roles(features, shapes, weights, keys, list(dict.fromkeys(kept + beside)), stored)
+
+
+def _keys(columns: Columns, named: list[str], taken: list[str]) -> list[Key]:
+    single = ((column,) for column in named if column not in columns.index)
+    keys = ids.by_preference([*filter(None, [columns.index]), *single])
+    # A table that starts with text, such as a file name, is keyed by it.
+    first = next((column for column in columns.kinds if not ids.is_unnamed(column)), None)
+    keys += [(first,)] if first is not None and is_text(columns.kind(first)) else []
+    return [key for key in dict.fromkeys(keys) if set(key).isdisjoint(taken)]
+
+
+def _is_scalar(kind: pa.DataType) -> bool:
+    return is_number(vectors.plain_type(kind)) or kind == pa.null()
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return "binary" in str(vectors.plain_type(kind)).partition("<")[0]
+
+
+def _needs_sample(kind: pa.DataType) -> bool:
+    nested = element_type(kind) is not None and not _is_scalar(kind)
+    return nested or is_text(kind) or _is_bytes(kind) or has_lists(kind, is_text)
+
+
+def _default_features(columns: Columns, free: list[str], samples: dict[str, pa.Array]) -> list[str]:
+    numbers = [column for column in free if is_number(columns.kind(column))]
+    others = [column for column in free if not is_number(columns.kind(column))]
+    sure = [c for c in others if holds_vectors(columns.kind(c), samples.get(c))]
+    found = sure or [column for column in others if _may_hold_vectors(columns.kind(column))]
+    if len(found) > 1:
+        raise ValueError(
+            f"{columns.name} has several columns of vectors; "
+            f"set columns to one of: {_listing(found)}"
+        )
+    if not found and not numbers:
+        names = _listing(list(columns.kinds))
+        raise ValueError(f"{columns.name} has no numeric feature columns among: {names}")
+    if found and numbers:
+        # A place printed as (48.1, 11.6) is not what a table of ten measurements is about.
+        width = prod(_shape(columns, found[0], samples.get(found[0])))
+        if not sure or (is_text(columns.kind(found[0])) and width <= len(numbers)):
+            raise ValueError(
+                f"{columns.name} has vectors in {found[0]!r} and numbers in {_listing(numbers)}; "
+                "set columns to the features"
+            )
+    return found or numbers
+
+
+def holds_vectors(kind: pa.DataType, sample: pa.Array | None) -> bool:
+    """Whether a column looks like vectors, be they readable or not."""
+    inner = vectors.plain_type(kind)
+    while is_list(inner):
+        inner = vectors.plain_type(inner.value_type)
+    if is_list(kind) and (is_number(inner) or (inner == pa.binary(2))):
+        return True
+    if vectors.is_spark(kind) or _holds_fractions(kind):
+        return True
+    if sample is None:
+        return False
+    cells = sample[:_CELLS_TO_TRY].to_pylist()
+    if is_list(kind) and is_text(inner):
+        return printed.looks_like_vectors([str(cell) for cell in cells if "." in str(cell)])
+    if is_text(kind) and printed.looks_like_vectors(cells):
+        return True
+    packed = _is_bytes(kind) or (is_text(kind) and all(map(_BASE64.fullmatch, cells)))
+    return packed and {len(cell) for cell in cells} == {max(len(cells[0]), _DIGEST_BYTES + 1)}
+
+
+def _holds_fractions(kind: pa.DataType) -> bool:
+    """In a list or map of nothing else. Records with a score among their fields do not count."""
+    kind = vectors.plain_type(kind)
+    if pa.types.is_map(kind):
+        return pa.types.is_integer(kind.key_type) and is_number(kind.item_type)
+    if is_list(kind) and pa.types.is_floating(kind.value_type):
+        return True
+    return any(_holds_fractions(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _may_hold_vectors(kind: pa.DataType) -> bool:
+    """Numbers in a shape that holds other facts as often, such as a box or offsets into a text."""
+    return has_lists(kind) or (pa.types.is_struct(kind) and element_type(kind) is not None)
+
+
+def _shape(columns: Columns, column: str, sample: pa.Array | None) -> Shape:
+    kind, where = columns.kind(column), f"{columns.name}: column {column!r}"
+    for other in columns.kinds[column]:
+        if _is_scalar(other) != _is_scalar(kind) and other != pa.null():
+            raise ValueError(f"{where} holds {kind} in some rows and {other} in others")
+    if _is_scalar(kind):
+        return ()
+    likely = holds_vectors(kind, sample) or _may_hold_vectors(kind)
+    try:
+        if element_type(kind) is None and not (is_text(kind) and likely):
+            raise ValueError(f"holds {kind}, not numbers")
+        if sample is None or not prod(shape := vectors.usual_shape(sample)):
+            raise ValueError("every one is null or empty")
+    except ValueError as error:
+        if not likely:
+            raise ValueError(f"{where} {error}") from None
+        raise ValueError(
+            f"{where} looks like vectors, but {str(error).replace('holds', 'it holds', 1)}; "
+            "store them as lists of numbers, or set columns to leave it out"
+        ) from None
+    return shape
 
 
 def _listing(names: list[str]) -> str:
     return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-
-
-def numpy_type(kind: pa.DataType) -> np.dtype:
-    """The floating dtype that holds a column's values, and NaN for its nulls."""
-    kind = value_type(kind)
-    if pa.types.is_floating(kind):
-        return np.dtype(f"f{kind.bit_width // 8}")
-    return np.dtype(np.float32 if not is_number(kind) or kind.bit_width <= 16 else np.float64)
-
-
-def usual_width(column: Any) -> int:
-    """The commonest length of a column's lists, or 0 if all are null or empty."""
-    if not is_list(column.type):
-        return 1
-    lengths = pc.list_value_length(_storage(column)).drop_null().to_numpy()
-    return int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-
-
-def to_matrix(table: Any, widths: list[int], dtype: np.dtype) -> np.ndarray:
-    """A table's columns side by side. A null, and a list of another length, becomes NaN."""
-    plain = dtype.itemsize >= 4 and set(table.schema.types) == {pa.from_numpy_dtype(dtype)}
-    if plain and isinstance(table, pa.RecordBatch):
-        return table.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-    pieces = [_values(c, width, dtype) for c, width in zip(table.columns, widths, strict=True)]
-    if len(pieces) == 1:
-        return pieces[0]
-    # Transposed, so that each column is copied in one run.
-    return np.concatenate([piece.T for piece in pieces]).T
-
-
-def _storage(column: Any) -> pa.Array:
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return getattr(column, "storage", column)
-
-
-def _values(column: Any, width: int, dtype: np.dtype) -> np.ndarray:
-    column = _storage(column)
-    if pa.types.is_null(column.type):
-        return np.full((len(column), width), np.nan, dtype)
-    if not is_list(column.type):
-        if not pa.types.is_floating(column.type):
-            column = column.cast(pa.float64(), safe=False)
-        return column.to_numpy(zero_copy_only=False).astype(dtype, copy=False)[:, None]
-    whole = pc.list_value_length(column).fill_null(-1).to_numpy() == width
-    if whole.all():
-        return _values(column.flatten(), 1, dtype).reshape(len(column), width)
-    block = np.full((len(column), width), np.nan, dtype)
-    block[whole] = _values(column.filter(whole), width, dtype)
-    return block
-
-
-def id_type(kind: pa.DataType) -> np.dtype:
-    return np.dtype(str(kind) if pa.types.is_integer(kind) else object)
-
-
-def to_ids(column: Any, dtype: np.dtype) -> np.ndarray:
-    """Integers as they are, and anything else as text, in which a null is empty."""
-    column = _storage(column)
-    if dtype.kind != "O":
-        if column.null_count:
-            raise ValueError("an integer id is null; fill it, or choose another id_column")
-        return column.to_numpy().astype(dtype, copy=False)
-    if pa.types.is_fixed_size_binary(column.type):
-        return np.array([(value or b"").hex() for value in column.to_pylist()], object)
-    return column.cast(pa.large_string()).fill_null("").to_numpy(zero_copy_only=False)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 MISSING = [
     "", "-", "?", "<NA>", "N/A", "n/a", "NA", "NaN", "nan", "None", "NULL", "null",
-    "#DIV/0!", "#N/A", "#NUM!", "#REF!", "#VALUE!",
+    ".", "--", "\\N", "-nan", "-NaN", "#NA", "#DIV/0!", "#N/A", "#NUM!", "#REF!", "#VALUE!",
 ]  # fmt: skip
 
 _MINUS = "\N{MINUS SIGN}"
@@ -29,14 +29,15 @@ def is_number_like(cell: str) -> bool:
     return bool(_NUMBER_LIKE.fullmatch(cell)) and not _DATE.fullmatch(cell)
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
-    """The decimal mark of these numbers. Raises where it could as well be a thousands mark."""
-    votes, doubtful = {".": 0, ",": 0}, None
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """None if no number has one. Raises where it could as well be a thousands mark."""
+    votes, doubtful, has_point = {".": 0, ",": 0}, None, False
     for cell in cells:
         marks = [char for char in cell if char in votes]
         if _EITHER.fullmatch(cell):
             # A point is the decimal mark, except where semicolons hint at another custom.
             doubtful = cell if marks == [","] or delimiter == ";" else doubtful
+            has_point = has_point or marks == ["."]
         elif marks:
             grouping = marks.count(marks[-1]) > 1
             votes[_other(marks[-1]) if grouping else marks[-1]] += 1
@@ -44,7 +45,9 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
         raise ValueError(
             f"{doubtful} may hold a decimal or a thousands mark; set decimal to . or ,"
         )
-    return "," if votes[","] > votes["."] else "."
+    if votes[","] > votes["."]:
+        return ","
+    return "." if votes["."] or has_point else None
 
 
 def _other(mark: str) -> str:

@@ -3,18 +3,22 @@
 import csv
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from rpdask.io.options import ReadOptions
-from rpdask.io.tables.columns import is_id
-from rpdask.io.tables.numerals import MISSING, is_number_like
+from rpdask.io.tables import printed
+from rpdask.io.tables.csv.numerals import MISSING, is_number_like
+from rpdask.io.tables.ids import is_id
 
 _DELIMITERS = "\t;|, "
 # Enough to tell the delimiter. The columns are judged on the whole sample.
-_LINES_TO_TRY = 50
+_RECORDS_TO_TRY = 50
 # No row of data reads 0, 1, 2, ... for this long.
 _SURELY_COUNTED = 12
+
+# A printed vector or a document is longer than Python allows a cell to be by default.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 class _Record(NamedTuple):
@@ -32,11 +36,13 @@ class Sheet:
     skip: int
     # Sample cells of the columns that hold numbers.
     numbers: dict[str, list[str]]
+    # And of the others.
+    texts: dict[str, list[str]]
 
 
 def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
-    """The layout of a file that starts with `lines`, or None if it has no rows of numbers."""
-    delimiter = _delimiter(lines[:_LINES_TO_TRY], options.decimal)
+    """The layout of a file that starts with `lines`, or None if it is at most a header."""
+    delimiter = _delimiter(lines, options.decimal)
     records = _records(lines, delimiter)
     width = _usual_width(records)
     body = [record for record in records if len(record.cells) == width]
@@ -46,6 +52,8 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
     if not numeric:
         if body:
             raise ValueError("no column holds numbers")
+        if len(records) > 1:
+            raise ValueError("it has no rows of numbers")
         return None
     first = next((row for row in body if _is_data(row, numeric)), body[-1])
     header = None
@@ -60,16 +68,22 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
     start = header.stop if header else first.start
     names = _names(header.cells if header else None, width)
     rows = [record.cells for record in body if record.start >= start]
-    numbers = {names[i]: [cells[i] for cells in rows] for i in numeric}
-    return Sheet(delimiter, names, sum(map(len, lines[:start])), numbers)
+    # The sample may end inside a cell of several lines.
+    is_cut = len(rows) > 1 and body[-1].stop == len(lines) and body[-1].stop - body[-1].start > 1
+    cells = {name: [row[i] for row in rows[: len(rows) - is_cut]] for i, name in enumerate(names)}
+    plain = [
+        names[i] for i in numeric if not printed.looks_like_vectors([r.cells[i] for r in judges])
+    ]
+    numbers = {name: cells.pop(name) for name in plain}
+    return Sheet(delimiter, names, sum(map(len, lines[:start])), numbers, cells)
 
 
-def _records(lines: list[str], delimiter: str) -> list[_Record]:
+def _records(lines: list[str], delimiter: str, limit: int | None = None) -> list[_Record]:
     """The records that are not blank."""
     lines = [line.strip() for line in lines] if delimiter == " " else lines
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     records, start = [], 0
-    for cells in reader:
+    for cells in islice(reader, limit):
         if any(cells := [cell.strip() for cell in cells]):
             records.append(_Record(cells, start, reader.line_num))
         start = reader.line_num
@@ -78,7 +92,7 @@ def _records(lines: list[str], delimiter: str) -> list[_Record]:
 
 def _usual_width(records: list[_Record]) -> int:
     counts = Counter(
-        len(record.cells) for record in records if any(map(is_number_like, record.cells))
+        len(record.cells) for record in records if any(map(_has_numbers, record.cells))
     )
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
@@ -86,43 +100,49 @@ def _usual_width(records: list[_Record]) -> int:
 def _delimiter(lines: list[str], decimal: str | None) -> str:
     """The one that leaves most of the text in cells that are numbers."""
 
-    def score(delimiter: str) -> int:
-        try:
-            records = _records(lines, delimiter)
-        except csv.Error:  # A long line, taken for one cell.
-            return 0
+    def score(delimiter: str) -> tuple[int, int]:
+        """The characters in numbers, with and without those in printed vectors."""
+        records = _records(lines, delimiter, _RECORDS_TO_TRY)
         width = _usual_width(records)
-        cells = (cell for row in records if len(row.cells) == width for cell in row.cells)
-        one_column_will_do = decimal == "," and delimiter == "\t"
-        return (
-            sum(map(len, filter(is_number_like, cells))) if width > 1 or one_column_will_do else 0
-        )
+        # Records of a few lines each would otherwise count for more.
+        rows = [r for r in records if len(r.cells) == width and r.start < _RECORDS_TO_TRY]
+        cells = [cell for row in rows for cell in row.cells]
+        if width == 1:
+            is_enough = delimiter == "\t" and decimal == ","
+            cells = [c for c in cells if is_enough or printed.is_bracketed(c)]
+        plain = sum(map(len, filter(is_number_like, cells)))
+        return plain + sum(len(n) for cell in cells for n in printed.numbers_in(cell)), plain
 
     # Spaces also stand inside cells, so they are the last resort.
     best = max(_DELIMITERS[:-1], key=score)
-    return best if score(best) or not score(" ") else " "
+    return best if any(score(best)) or not any(score(" ")) else " "
+
+
+def _has_numbers(cell: str) -> bool:
+    return is_number_like(cell) or printed.looks_like_vectors([cell])
 
 
 def _is_value(cell: str) -> bool:
-    return is_number_like(cell) or (cell != "" and cell in MISSING)
+    return _has_numbers(cell) or (cell != "" and cell in MISSING)
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
-    present = [cell for cell in cells if cell not in MISSING]
-    return bool(present) and 2 * sum(map(is_number_like, present)) >= len(present)
+    present = [cell for cell in cells if cell not in printed.ABSENT]
+    return bool(present) and 2 * sum(map(_has_numbers, present)) >= len(present)
 
 
 def _is_data(row: _Record, numeric: list[int]) -> bool:
-    return 2 * sum(is_number_like(row.cells[i]) for i in numeric) > len(numeric)
+    return 2 * sum(_has_numbers(row.cells[i]) for i in numeric) > len(numeric)
 
 
 def _worded_header(before: list[_Record], numeric: list[int], width: int) -> _Record | None:
     """The line that names every numeric column. Of several in a row, the first."""
     header, last_stop = None, -1
     for record in before:
-        # R leaves the row names without a heading, and pandas gives them an empty one.
+        # R leaves the row names without a heading, and pandas gives each level an empty one.
         cells = [""] * (len(record.cells) == width - 1 > 1) + record.cells + [""] * width
-        named = [cells[i] for i in numeric if i or width == 1 or not cells[1]]
+        unnamed = max(next(i for i, cell in enumerate(cells) if cell), bool(cells[1]))
+        named = [cells[i] for i in numeric if i >= unnamed] or [cells[i] for i in numeric]
         fits = any(record.cells[1:]) or width == 1
         worded = all(named) and 2 * sum(map(_is_value, named)) < len(named)
         if fits and worded and not any(cells[width + 1 :]):

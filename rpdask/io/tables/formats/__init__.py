@@ -1,0 +1,1 @@
+"""One module a format, each giving Arrow tables in fragments or partitions."""

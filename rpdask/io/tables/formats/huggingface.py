@@ -1,0 +1,72 @@
+"""Hugging Face data sets, in the order that they show. A saved one needs only Arrow."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from rpdask.io.dataset import Dataset
+from rpdask.io.location import Location, name_of_all
+from rpdask.io.options import ReadOptions
+from rpdask.io.parts import reading
+from rpdask.io.tables.formats import ipc, streams
+from rpdask.io.tables.fragments import Fragment, Fragments
+from rpdask.io.tables.table import dataset_of
+
+_NAME = "the data set"
+
+
+def read(folders: list[Location], options: ReadOptions) -> list[Dataset]:
+    fragments: list[Fragment] = []
+    for folder in folders:
+        with reading(folder.name):
+            files = _files(folder)
+        fragments += map(ipc.fragment_of, files)
+    return [dataset_of(Fragments(name_of_all(folders), fragments), options)]
+
+
+def _files(folder: Location) -> list[Location]:
+    """The folder may also hold the caches of data sets that were made from this one."""
+    if (folder / "dataset_dict.json").exists():
+        splits = json.loads((folder / "dataset_dict.json").read())["splits"]
+        if len(splits) != 1:
+            raise ValueError(
+                f"it holds the splits {', '.join(splits)}; give {folder / splits[0]} or another"
+            )
+        folder = folder / splits[0]
+    state = json.loads((folder / "state.json").read())
+    if state.get("_indices_data_files"):
+        raise ValueError("its order is stored apart; load it with datasets and pass the object")
+    return [folder / file["filename"] for file in state["_data_files"]]
+
+
+def from_object(source: Any, options: ReadOptions) -> Dataset:
+    if isinstance(source, dict):
+        if len(source) != 1:
+            raise ValueError(f"{_NAME} holds the splits {', '.join(source)}; pass one of them")
+        (source,) = source.values()
+    if hasattr(source, "column_name") and hasattr(source.source, "with_format"):
+        source = source.source.select_columns([source.column_name])
+    if not hasattr(source, "with_format"):
+        kind = type(source).__name__
+        raise ValueError(
+            f"a {kind} of datasets cannot be read as rows; pass a Dataset or its folder"
+        )
+    if not hasattr(source, "data"):  # An IterableDataset.
+        batches = source.with_format("arrow").iter(streams.BATCH_ROWS)
+        return dataset_of(streams.spooled(_NAME, batches), options)
+    shown = source.format
+    if shown["type"] == "custom":
+        raise ValueError(f"{_NAME} has a transform; apply it with map, or pass with_format(None)")
+    names = [c for c in source.column_names if shown["output_all_columns"] or c in shown["columns"]]
+    schema = pa.schema(map(source.data.schema.field, names))
+    fragment = Fragment(_NAME, schema, len(source), partial(_read, source))
+    return dataset_of(Fragments(_NAME, [fragment], in_memory=True), options)
+
+
+def _read(source: Any, names: list[str], rows: slice, length: int) -> Iterator[pa.Table]:
+    view = source.with_format("arrow", names)
+    for start in range(rows.start, rows.stop, length):
+        yield view[start : min(start + length, rows.stop)].select(names)

@@ -1,0 +1,120 @@
+"""Arrow and polars tables, and queries that give their rows once: polars' lazy frames, DuckDB."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import dask
+import pyarrow as pa
+
+from rpdask.io.dataset import Dataset
+from rpdask.io.location import Location
+from rpdask.io.options import ReadOptions
+from rpdask.io.parts import reading
+from rpdask.io.tables import vectors
+from rpdask.io.tables.formats import ipc
+from rpdask.io.tables.fragments import Fragment, Fragments, Held, held_fragment
+from rpdask.io.tables.table import dataset_of
+
+_NAME = "the table"
+# A result stays in memory up to this size, and the rest goes to files of about the next.
+HELD_BYTES, FILE_BYTES = 2**28, 2**26
+# DuckDB's own batches of a million rows would take gigabytes for embeddings.
+BATCH_ROWS = 2**12
+
+_REMEDIES = {
+    "DuckDBPyConnection": "pass a relation, as from connection.sql(query)",
+    "pyspark": "write it as Parquet and pass the path",
+    "polars": "pass a DataFrame, a LazyFrame or a Series of vectors",
+    "pyarrow": "pass a Table, a Dataset, a RecordBatchReader or an array of lists",
+}
+
+
+def from_object(source: Any, options: ReadOptions) -> Dataset:
+    kind, package = type(source).__name__, type(source).__module__.partition(".")[0]
+    if isinstance(source, pa.Tensor):
+        source = pa.FixedShapeTensorArray.from_numpy_ndarray(source.to_numpy())
+    if isinstance(source, pa.Array | pa.ChunkedArray) or kind == "Series":
+        source = pa.table(
+            {getattr(source, "name", "") or "values": pa.chunked_array(_chunks(source))}
+        )
+    if isinstance(source, pa.Table | pa.RecordBatch) or (package, kind) == ("polars", "DataFrame"):
+        with reading(_NAME):
+            table = pa.table(source)
+        return dataset_of(Held(_NAME, table), options)
+    if (batches := _batches(source)) is None:
+        remedy = _REMEDIES.get(kind) or _REMEDIES.get(package) or "pass a table, or its path"
+        raise ValueError(f"a {kind} of {package} cannot be read as rows; {remedy}")
+    return dataset_of(spooled(_NAME, batches), options)
+
+
+def _chunks(column: Any) -> Any:
+    return [column] if isinstance(column, pa.Array) else column
+
+
+def _batches(source: Any) -> Iterable[Any] | None:
+    if type(source).__module__.startswith("pyspark"):
+        return None
+    if hasattr(type(source), "collect_batches"):
+        return map(pa.table, source.collect_batches(chunk_size=BATCH_ROWS))
+    if type(source).__name__ == "DuckDBPyRelation":
+        to_reader = (
+            getattr(type(source), "to_arrow_reader", None) or type(source).fetch_arrow_reader
+        )
+        return to_reader(source, BATCH_ROWS)
+    if hasattr(source, "iter_batches"):  # A ParquetFile.
+        return source.iter_batches(BATCH_ROWS)
+    if hasattr(source, "count_rows") and hasattr(source, "to_batches"):  # A Dataset or Scanner.
+        return source.to_batches()
+    if hasattr(type(source), "__arrow_c_stream__"):
+        return pa.RecordBatchReader.from_stream(source)
+    return None
+
+
+class _Folder:
+    """Removed once nothing in this process can read it. A copy on a worker removes nothing."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="rpdask-", dir=dask.config.get("temporary-directory"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def spooled(name: str, batches: Iterable[Any]) -> Fragments:
+    """Rows that come once, kept where they can be read again: a query may not repeat its order."""
+    fragments: list[Fragment] = []
+    folder, size = None, 0
+    with reading(name):
+        for table in _gathered(batches):
+            if (size := size + table.nbytes) <= HELD_BYTES:
+                fragments.append(held_fragment(name, table))
+                continue
+            folder = folder or _Folder()
+            with pa.ipc.new_stream(path := f"{folder.path}/{len(fragments)}", table.schema) as file:
+                file.write_table(table)
+            fragments.append(ipc.fragment_of(Location.of(path), folder))
+    return Fragments(name, fragments, fill_absent=True, in_memory=True)
+
+
+def _gathered(batches: Iterable[Any]) -> Iterator[pa.Table]:
+    """Neighbours of one schema, as a table."""
+    tables: list[pa.Table] = []
+    size = 0
+    for table in map(_without_shared_text, batches):
+        if tables and (size >= FILE_BYTES or table.schema != tables[0].schema):
+            yield pa.concat_tables(tables)
+            tables, size = [], 0
+        tables.append(table)
+        size += table.nbytes
+    if tables:
+        yield pa.concat_tables(tables)
+
+
+def _without_shared_text(batch: Any) -> pa.Table:
+    """A batch's views and dictionaries may hold the text of all other batches."""
+    table = pa.table(batch)
+    for i, field in enumerate(table.schema):
+        if vectors.is_text(field.type):
+            table = table.set_column(i, field.name, vectors.plain(table.column(i)))
+    return table

@@ -1,0 +1,246 @@
+"""Tables whose rows any task can read again, such as Parquet files."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from rpdask.io.arrays.in_memory import from_sparse, held
+from rpdask.io.chunking import block_rows, even_runs, joined
+from rpdask.io.parts import Part, reading, stack
+from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of
+from rpdask.io.tables.ids import UNNAMED_INDEX
+from rpdask.io.tables.table import Table
+
+# Takes columns, rows from the start of a run, and a fitting batch length. Gives batches or tables.
+Read = Callable[[list[str], slice, int], Iterable[Any]]
+
+# Of kept columns. Few enough for long texts to fit in memory.
+_PIECE_ROWS = 2**14
+
+
+@dataclass(frozen=True)
+class Fragment:
+    name: str
+    schema: pa.Schema
+    count: int
+    read: Read
+    # Lengths of the runs of rows that are decoded from their start. None: any row can be reached.
+    runs: list[int] | None = None
+    # Whether `read` gives views of a mapped file, which would change or vanish with it.
+    is_mapped: bool = False
+
+
+def held_fragment(name: str, table: pa.Table) -> Fragment:
+    return Fragment(name, table.schema, len(table), partial(_read_held, table))
+
+
+def _read_held(table: pa.Table, names: list[str], rows: slice, length: int) -> Iterator[Any]:
+    table = table.select(names)[rows]
+    # Chunks are joined a batch at a time, and a single one is not copied at all.
+    if all(column.num_chunks == 1 for column in table.columns) and length > SAMPLE_ROWS:
+        return iter(table.to_batches())
+    return (table.slice(start, length) for start in range(0, len(table), length))
+
+
+def extended(fragment: Fragment, added: dict[str, Any]) -> Fragment:
+    """With columns that are not stored: each a range, or an array of the one value in all rows."""
+    added = {name: value for name, value in added.items() if name not in fragment.schema.names}
+    schema = fragment.schema
+    for name, value in added.items():
+        schema = schema.append(pa.field(name, getattr(value, "type", pa.int64())))
+    read = partial(_read_extended, fragment.read, added) if added else fragment.read
+    return replace(fragment, schema=schema, read=read)
+
+
+def _read_extended(
+    read: Read, added: dict[str, Any], names: list[str], rows: slice, length: int
+) -> Iterator[Any]:
+    stored, start = [name for name in names if name not in added], rows.start
+    if len(stored) == len(names):
+        yield from read(names, rows, length)
+        return
+    batches: Any = read(stored, rows, length) if stored else [range(rows.stop - start)]
+    for batch in batches:
+        columns = {}
+        for name in names:
+            if (value := added.get(name)) is None:
+                columns[name] = batch[name]
+            elif isinstance(value, range):
+                columns[name] = value.start + value.step * np.arange(start, start + len(batch))
+            else:
+                columns[name] = value.take(np.zeros(len(batch), np.int32))
+        start += len(batch)
+        yield pa.table(columns)
+
+
+def _with_range_index(fragments: list[Fragment]) -> tuple[list[Fragment], tuple[str, ...]]:
+    """pandas stores an evenly spaced index in the metadata alone. Also gives the index's levels."""
+    ranges: list[dict[str, range]] = []
+    levels: dict[str, None] = {}
+    # The metadata of wide tables is slow to parse, and is mostly the same.
+    for _, alike in groupby(fragments, lambda f: (f.count, f.schema.metadata)):
+        first, *more = alike
+        stated = (first.schema.pandas_metadata or {}).get("index_columns", ())
+        ranges += [found := {}] * (1 + len(more))
+        for level in stated:
+            if isinstance(level, str):
+                levels |= {level: None} if level in first.schema.names else {}
+            elif len(steps := range(level["start"], level["stop"], level["step"])) == first.count:
+                is_named = level["name"] is not None and level["name"] not in first.schema.names
+                found[name := str(level["name"]) if is_named else UNNAMED_INDEX] = steps
+                levels |= {name: None} if is_named or steps != range(first.count) else {}
+    ranges = [{name: found[name] for name in found if name in levels} for found in ranges]
+    return list(map(extended, fragments, ranges)), tuple(levels)
+
+
+class Fragments(Table):
+    """With `fill_absent`, a column that some fragments lack is null there, and not an error."""
+
+    def __init__(
+        self,
+        name: str,
+        fragments: list[Fragment],
+        fill_absent: bool = False,
+        in_memory: bool = False,
+    ) -> None:
+        self.in_memory = in_memory
+        if not (fragments := [fragment for fragment in fragments if fragment.count]):
+            raise ValueError(f"{name} has no rows")
+        self.stored, index = _with_range_index(fragments)
+        schemas = [schema for schema, _ in groupby(fragment.schema for fragment in self.stored)]
+        kinds = kinds_of((field.name, field.type) for schema in schemas for field in schema)
+        if any(len(set(schema.names)) < len(schema) for schema in schemas):
+            raise ValueError(f"{name} has columns with the same name")
+        nulls = dict.fromkeys(kinds, pa.nulls(1))
+        self.fragments = [
+            f if len(f.schema) == len(kinds) else extended(f, nulls) for f in self.stored
+        ]
+        self.stored = self.fragments if fill_absent else self.stored
+        self.columns = Columns(name, kinds, self._sample, index)
+        self.spans = [
+            (fragment, slice(*edges))
+            for fragment in self.fragments
+            for edges in pairwise([0, *accumulate(_piece_sizes(fragment))])
+        ]
+        self.sizes = [rows.stop - rows.start for _, rows in self.spans]
+
+    def _sample(self, names: list[str]) -> dict[str, pa.Array]:
+        found: dict[str, pa.Array] = {}
+        for fragment, rows in self.spans:
+            wanted = [
+                n for n in names if n not in found and fragment.schema.field(n).type != pa.null()
+            ]
+            with reading(fragment.name):
+                for batch in fragment.read(wanted, rows, SAMPLE_ROWS) if wanted else ():
+                    cells = {name: filled(batch[name]) for name in wanted if name not in found}
+                    found |= {name: cells[name] for name in cells if len(cells[name])}
+                    if all(name in found for name in wanted):
+                        break
+            if len(found) == len(names):
+                break
+        return found
+
+    def pieces(self, names: list[str]) -> list[Delayed]:
+        calls = (partial(_table, f.name, f.read, names, rows) for f, rows in self.spans)
+        return [dask.delayed(call)() for call in calls]
+
+    def heads(self, names: list[str], counts: dict[int, int]) -> list[pa.Table]:
+        spans = ((*self.spans[i], count) for i, count in counts.items())
+        return [_table(f.name, f.read, names, slice(at.start, at.start + n)) for f, at, n in spans]
+
+    def array(
+        self, names: list[str], convert: Callable[[Any], Any], like: Any, roles: Roles
+    ) -> da.Array:
+        return stack(self._parts(names, convert, like, roles), _cost(roles))
+
+    def _parts(self, names: list[str], convert: Any, like: Any, roles: Roles) -> list[Part]:
+        parts, is_sparse = [], hasattr(like, "tocsr")
+        needed = set(names) & {*roles.features, roles.weights}
+        for stored, fragment in zip(self.stored, self.fragments, strict=True):
+            lacks = () if stored is fragment else needed - set(stored.schema.names)
+            if lacks:
+                raise ValueError(
+                    f"{stored.name} has no column {min(lacks)!r}, as other files do; set columns"
+                )
+            read = partial(
+                _block,
+                fragment.read,
+                names,
+                convert,
+                like,
+                block_rows(_cost(roles)),
+                fragment.is_mapped,
+            )
+            shape = (fragment.count, *like.shape[1:])
+            nonzeros = round(fragment.count * (roles.stored_values or 0)) if is_sparse else None
+            parts.append(
+                Part(fragment.name, shape, like.dtype, read, fragment.runs, nonzeros=nonzeros)
+            )
+        return parts
+
+
+class Held(Fragments):
+    """A table in this process, whose columns become arrays once."""
+
+    def __init__(self, name: str, table: pa.Table, index: tuple[str, ...] | None = None) -> None:
+        super().__init__(name, [held_fragment(name, table)], in_memory=True)
+        self.columns = self.columns if index is None else replace(self.columns, index=index)
+
+    def array(
+        self, names: list[str], convert: Callable[[Any], Any], like: Any, roles: Roles
+    ) -> da.Array:
+        (part,) = self._parts(names, convert, like, roles)
+        with reading(part.name):
+            values = part.read(slice(0, part.shape[0]))
+        if hasattr(like, "tocsr"):
+            return from_sparse(values)
+        return held(values, even_runs(len(values), block_rows(roles.width)))
+
+
+def _piece_sizes(fragment: Fragment) -> list[int]:
+    runs = fragment.runs
+    return joined(runs, _PIECE_ROWS) if runs else even_runs(fragment.count, _PIECE_ROWS)
+
+
+def _cost(roles: Roles) -> int:
+    """The values in a row."""
+    return roles.width if roles.stored_values is None else max(1, round(2 * roles.stored_values))
+
+
+def _table(name: str, read: Read, names: list[str], rows: slice) -> pa.Table:
+    with reading(name):
+        table = pa.concat_tables(map(pa.table, read(names, rows, _PIECE_ROWS)))
+        _require_rows(len(table), rows)
+        return table
+
+
+def _block(
+    read: Read, names: list[str], convert: Any, like: Any, length: int, must_copy: bool, rows: slice
+) -> np.ndarray:
+    pieces = map(convert, read(names, rows, length))
+    if hasattr(like, "tocsr"):
+        from scipy.sparse import vstack
+
+        _require_rows((sparse := vstack(list(pieces), format="csr")).shape[0], rows)
+        return sparse
+    block, done = np.empty((rows.stop - rows.start, *like.shape[1:]), like.dtype), 0
+    for piece in pieces:
+        if len(piece) == len(block) and not must_copy:
+            return piece
+        block[done : done + len(piece)] = piece
+        done += len(piece)
+    _require_rows(done, rows)
+    return block
+
+
+def _require_rows(count: int, rows: slice) -> None:
+    if count != rows.stop - rows.start:
+        raise ValueError("the file has changed since it was opened")
