@@ -7,6 +7,7 @@ RPDASK_BENCH_DATA names, else to ~/.cache/rpdask/benchmarks.
 import argparse
 import gzip
 import os
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -53,6 +54,30 @@ def model_weights(model: str, tensor: str) -> np.ndarray:
 
     with safe_open(hf_hub_download(model, "model.safetensors"), framework="numpy") as weights:
         return weights.get_tensor(tensor)
+
+
+def package_descriptions(count: int = 30_000) -> np.ndarray:
+    """Debian's one-line descriptions of packages, embedded by all-MiniLM-L6-v2."""
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    listing = subprocess.check_output(["apt-cache", "dumpavail"], text=True).splitlines()
+    lines = [line.partition(": ")[2] for line in listing if line.startswith("Description: ")]
+    model = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+    tokenizer.no_padding()
+    session = InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
+    tokens = [encoding.ids for encoding in tokenizer.encode_batch(lines[:count])]
+    lengths, rows = np.array(list(map(len, tokens))), np.empty((len(tokens), 384), np.float32)
+    # Texts of one length need no padding, and so no mask in the mean.
+    for length in np.unique(lengths):
+        alike = np.flatnonzero(lengths == length)
+        for batch in np.array_split(alike, -(-len(alike) // 64)):
+            ids = np.array([tokens[i] for i in batch])
+            inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+            rows[batch] = session.run(None, inputs)[0].mean(axis=1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def health_insurance() -> np.ndarray:
@@ -128,6 +153,7 @@ WORKLOADS = {
         embeddings("gpt2", 256, "openai-community/gpt2", "wte.weight"),
         embeddings("xlmr", 1000, "FacebookAI/xlm-roberta-base", f"roberta.{_WORDS}"),
         embeddings("minilm", 200, "sentence-transformers/all-MiniLM-L6-v2", _WORDS),
+        Workload("packages", 200, package_descriptions),
         Workload("randhie", 50, health_insurance),
         Workload("pixels", 64, photograph_pixels),
         Workload("patches", 256, photograph_patches),

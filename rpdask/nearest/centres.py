@@ -1,33 +1,61 @@
 """The one way to ask which centre is nearest."""
 
 import threading
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import LIMIT, label_few, measure
+from rpdask.kernels.kmeans.rows import LIMIT, label_few
 from rpdask.kernels.memory import slices
-from rpdask.nearest.ranking import Nearest, two_nearest
-from rpdask.nearest.scaling import Scaler
-from rpdask.nearest.screens import (
-    TRIAL_ROWS,
-    Screen,
+from rpdask.kernels.nearest.exact import (
+    UNDERFLOW,
+    Contest,
     float_rounding,
-    most_directions,
-    screening_pays,
+    open_contest,
+    remeasure,
+    settle,
 )
+from rpdask.kernels.nearest.probing import Effort
+from rpdask.nearest.index import Index, group_count, grouping_pays
+from rpdask.nearest.ranking import two_nearest
+from rpdask.nearest.scaling import Scaler, squared_lengths
+from rpdask.nearest.screens import TRIAL_ROWS, Screen, most_directions, screening_pays, second_look
 from rpdask.nearest.tiles import TILE_VALUES, DenseTile, Tile, expanded_distances, tiles
 
-# Finding the centres' directions costs about as much as ranking this many rows for each.
-_ROWS_FOR_A_DIRECTION = 8
+# Finding the centres' directions or groups costs as much as ranking this many rows for each.
+_ROWS_FOR_A_DIRECTION = _ROWS_FOR_A_GROUP = 8
 # Up to this many rows, or multiply-adds, plain loops finish before the GEMM is set up.
 _FEW_ROWS, _LITTLE_WORK = 4, 2e5
-# Squared distances below this may have underflowed in float32.
-_UNDERFLOW = 1e-30
+# What a pair costs beside its columns, in columns of bytes: in a group, and in a screen.
+_GROUP_PAIR_COST, _SCREEN_PAIR_COST = 32, 100
+# The made-up rows that set the effort, and the share of them that may miss their nearest centre.
+# For labels, that share is far enough under 0.5% that chance does not bridge the gap.
+_LABEL_TRIALS, _LABEL_MISSES = 4096, 0.003
+_FIT_TRIALS, _FIT_MISSES = 256, 0.05
+# The fit's points meet about this many centres at most, however little the groups tell.
+_FIT_REACH = 2**15
+# Above this share of |x|^2, float64 gives |x|^2 - 2 x.c + |c|^2 to about twelve digits.
+_CANCELLATION = 1e-3
+
+_Form = TypeVar("_Form")
+
+
+def _once(make: Callable[["Centres"], _Form]) -> Callable[["Centres"], _Form]:
+    """As `cached_property`, but a thread waits for the one that is making these centres' form."""
+
+    @wraps(make)
+    def get(self: "Centres") -> _Form:
+        if make.__name__ not in self._forms:
+            with self._making:
+                if make.__name__ not in self._forms:
+                    self._forms[make.__name__] = make(self)
+        return self._forms[make.__name__]
+
+    return get
 
 
 class Centres:
@@ -35,43 +63,42 @@ class Centres:
 
     def __init__(self, centres: np.ndarray, cosine: bool = False) -> None:
         self.given, self.cosine = centres, cosine
-        self._rows_seen, self._trial = 0, threading.Lock()
+        self._forms: dict[str, Any] = {}
+        self._making, self._trial, self._rows_seen = threading.RLock(), threading.Lock(), 0
         self._narrow: Screen | None = None
+        self._walls_pay: bool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Centres, (self.given, self.cosine)
 
     def tiles(self, block: Any) -> Iterator[tuple[slice, Tile]]:
         """A dense or sparse block, in the pieces that `nearest` and `distances` take."""
-        return tiles(block, self._scaler)
+        return tiles(block, self._scaler())
 
-    def nearest(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
-        """Exact labels and squared distances: float64 decides what float32 leaves in doubt."""
+    def nearest(self, tile: Tile, exact: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Labels, and float64 squared distances to those centres.
+
+        An exact label is the nearest in float64, and the first in a tie. Otherwise a row may look
+        at nearby groups of centres only. Either way, no row's result depends on the others.
+        """
         if not isinstance(tile, DenseTile):
             count, step = tile.raw.shape[0], max(1, 2 * TILE_VALUES // len(self.given))
             labels, squares = np.empty(count, np.int32), np.empty(count)
             for part in slices(count, step):
-                distances = expanded_distances(tile.raw[part], self._columns)
+                distances = expanded_distances(tile.raw[part], self._columns())
                 labels[part], squares[part] = distances.argmin(axis=1), distances.min(axis=1)
             return labels, squares
-        width = tile.raw.shape[1]
-        ids, found = self._rank(tile.standard, tile.norms)
-        doubt = float_rounding(width) * (tile.norms + found[:, 0]) + _UNDERFLOW
-        unsure = found[:, 1] - found[:, 0] < doubt
-        unsure |= tile.norms >= LIMIT**2 / width / 2
-        labels, squares = ids[:, 0].copy(), np.empty(len(ids))
-        measure(tile.raw, self._exact, labels, unsure, squares)
-        return labels, squares
+        is_exact = exact or not grouping_pays(*self.given.shape)
+        return self._nearest(tile, Effort() if is_exact else self._label_effort())
 
     def near(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `nearest`, for the fit's own float32 points, where a near tie may go either way.
-
-        No point's result depends on the others.
-        """
-        if not screening_pays(*self.given.shape):
+        """As `nearest`, for the fit's own float32 points, of which a few in a hundred may miss."""
+        is_grouped = grouping_pays(*self.given.shape)
+        if not (is_grouped or screening_pays(*self.given.shape)):
             ids, distances = two_nearest(points, self.given)
             return ids[:, 0], np.maximum(distances[:, 0], 0)
-        found = [self.nearest(tile) for _, tile in self.tiles(points)]
+        effort = self._fit_effort() if is_grouped else Effort()
+        found = [self._nearest(tile, effort) for _, tile in self.tiles(points)]
         labels, squares = map(np.concatenate, zip(*found, strict=True))
         return labels, squares
 
@@ -86,54 +113,94 @@ class Centres:
     def distances(self, tile: Tile) -> np.ndarray:
         """Squared, to every centre."""
         if not isinstance(tile, DenseTile):
-            return expanded_distances(tile.raw, self._columns)
-        origin = self._scaler.origin
-        return expanded_distances(tile.raw - origin, (self._exact - origin).T)
+            return expanded_distances(tile.raw, self._columns())
+        with np.errstate(over="ignore"):
+            rows = tile.raw - self._scaler().origin
+            squares = expanded_distances(rows, self._shifted().T)
+            remeasure(tile.raw, frozen(self.given), _CANCELLATION * squared_lengths(rows), squares)
+        return squares
 
-    @cached_property
-    def _scaler(self) -> Scaler:
-        return Scaler.around(self.given, self.cosine)
+    def _nearest(self, tile: Any, effort: Effort) -> tuple[np.ndarray, np.ndarray]:
+        contest = open_contest(tile.raw, self.given, tile.norms, self._scaler().scale)
+        self._rows_seen += len(tile.raw)
+        # Standard coordinates clip huge rows, so only float64 can rank those.
+        unranked = tile.norms >= LIMIT**2 / tile.raw.shape[1] / 2
+        if effort != Effort() or self._should_use_walls(tile):
+            self._index().search(tile.standard, contest, effort)
+        elif self._rows_seen > _FEW_ROWS:
+            self._scan(tile.standard, contest)
+        else:
+            unranked[:] = True
+        if len(rows := np.flatnonzero(unranked)):
+            settle(contest, rows, np.full(len(rows), -1, np.int32))
+        return contest.ids[:, 0], contest.squares[:, 0]
 
-    @cached_property
-    def _exact(self) -> np.ndarray:
-        return self.given.astype(np.float64)
+    def _should_use_walls(self, tile: DenseTile) -> bool:
+        """Whether sure labels come quicker from groups. A trial on the first rows decides."""
+        count, width = self.given.shape
+        is_due = self._rows_seen >= _ROWS_FOR_A_GROUP * group_count(count)
+        if not (grouping_pays(count, width) and (is_due or "_index" in self._forms)):
+            return False
+        if self._walls_pay is None:
+            some = DenseTile(tile.raw[:: -(-len(tile.raw) // TRIAL_ROWS)], self._scaler())
+            contest = open_contest(some.raw, self.given, some.norms, self._scaler().scale)
+            scanned, measured = self._index().search(some.standard, contest, Effort())
+            cost = scanned * (width + _GROUP_PAIR_COST) + measured * second_look(width)
+            self._walls_pay = cost <= len(some.raw) * count * (width / 2 + _SCREEN_PAIR_COST)
+        return self._walls_pay
 
-    @cached_property
-    def _columns(self) -> np.ndarray:
-        return np.ascontiguousarray(self._exact.T)
-
-    def _rank(self, points: np.ndarray, norms: np.ndarray) -> Nearest:
-        """In standard coordinates. A second distance may be overstated unless it is a near tie.
-
-        Each way of ranking takes the points that the cheaper one before it gave up on.
-        """
-        ids, distances = found = Nearest.empty(len(points))
-        done, norms = 0, np.fmax(norms, 0)
+    def _scan(self, points: np.ndarray, contest: Contest) -> None:
+        """Meet every centre. Each way takes the points that the cheaper one before gave up on."""
+        done = 0
         for screen in self._screens(points):
-            done += screen.rank(points[done:], norms[done:], (ids[done:], distances[done:]))
-            if done == len(points):
-                return found
-        centres, lengths = self._standard
-        ids[done:], distances[done:] = two_nearest(points[done:], centres, norms=lengths)
-        return found
+            if (done := screen.rank(points, contest, done)) == len(points):
+                return
+        ids, found = two_nearest(points[done:], *self._standard())
+        doubt = float_rounding(points.shape[1]) * (contest.norms[done:] + found[:, 0]) + UNDERFLOW
+        guesses = np.where(found[:, 1] - found[:, 0] < doubt, -1, ids[:, 0])
+        settle(contest, np.arange(done, len(points)), guesses)
 
     def _screens(self, points: np.ndarray) -> Iterator[Screen]:
         if not screening_pays(*self.given.shape):
             return
-        self._rows_seen += len(points)
         is_due = self._rows_seen >= _ROWS_FOR_A_DIRECTION * most_directions(*self.given.shape)
         # Never released, so there is one trial, and other threads go on without its result.
         if is_due and len(points) >= TRIAL_ROWS and self._trial.acquire(blocking=False):
             with one_blas_thread:
-                self._narrow = Screen.narrow(*self._standard, points)
+                self._narrow = Screen.narrow(*self._standard(), points)
         if self._narrow:
             yield self._narrow
-        yield self._whole
+        yield self._whole()
 
-    @cached_property
+    @_once
+    def _scaler(self) -> Scaler:
+        return Scaler.around(self.given, self.cosine)
+
+    @_once
+    def _shifted(self) -> np.ndarray:
+        return self.given - self._scaler().origin
+
+    @_once
+    def _columns(self) -> np.ndarray:
+        return np.ascontiguousarray(self.given.T, np.float64)
+
+    @_once
     def _standard(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._scaler.float32(self.given)
+        return self._scaler().float32(self.given)
 
-    @cached_property
+    @_once
     def _whole(self) -> Screen:
-        return Screen(*self._standard)
+        return Screen(*self._standard())
+
+    @_once
+    def _index(self) -> Index:
+        return Index(self._standard()[0])
+
+    @_once
+    def _label_effort(self) -> Effort:
+        return self._index().least_effort(_LABEL_TRIALS, _LABEL_MISSES, Effort())
+
+    @_once
+    def _fit_effort(self) -> Effort:
+        most_visits = -(-_FIT_REACH * len(self._index()) // len(self.given))
+        return self._index().least_effort(_FIT_TRIALS, _FIT_MISSES, Effort(most_visits=most_visits))

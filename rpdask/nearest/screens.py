@@ -10,27 +10,31 @@ import numpy as np
 
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.memory import padded
-from rpdask.kernels.nearest.rounding import rounded
-from rpdask.kernels.nearest.screening import PAIR_BYTES, WIDEST, Outline, screen
+from rpdask.kernels.nearest.exact import Contest, float_rounding
+from rpdask.kernels.nearest.rounding import WIDEST, rounded
+from rpdask.kernels.nearest.screening import PAIR_BYTES, Outline, screen
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.directions import principal_directions
 from rpdask.nearest.ranking import two_nearest
 from rpdask.nearest.scaling import squared_lengths
 
 _FLOAT_COST = 4 if HAS_VNNI else 2
+# Directions come in whole steps of the rounding.
 _STEP = 16
+# Below these, rounding a row to bytes costs more than its GEMM saves.
+_LEAST_CENTRES, _LEAST_WIDTH, _LEAST_VALUES = 96, 48, 2**14
+# Directions must cost less than this share of whole rows, since a trial is small.
+_CLEAR_GAIN = 0.9
+# What listing and fetching a pair costs, in columns of float32.
+_PAIR_COST = 600
 # A trial of the directions takes this many rows and centres.
 TRIAL_ROWS, _TRIAL_CENTRES = 64, 1024
 
 
 def screening_pays(count: int, width: int) -> bool:
     """Whether a row's GEMM is long enough to repay its rounding."""
-    return MULTIPLIES_BYTES and count >= 96 and 48 <= width <= WIDEST and count * width >= 2**14
-
-
-def float_rounding(width: int) -> float:
-    """The relative error of a float32 sum over so many columns."""
-    return (16 + 4 * width**0.5) * 2.0**-24
+    is_large = count >= _LEAST_CENTRES and count * width >= _LEAST_VALUES
+    return MULTIPLIES_BYTES and is_large and _LEAST_WIDTH <= width <= WIDEST
 
 
 def most_directions(count: int, width: int) -> int:
@@ -38,9 +42,9 @@ def most_directions(count: int, width: int) -> int:
     return padded(min(width // 3, count // 4 // _FLOAT_COST), _STEP)
 
 
-def _second_look(width: int) -> float:
+def second_look(width: int) -> float:
     """The cost of a pair that the GEMM leaves in play."""
-    return _FLOAT_COST * (600 + 2 * width)
+    return _FLOAT_COST * (_PAIR_COST + 2 * width)
 
 
 class Screen:
@@ -50,7 +54,7 @@ class Screen:
         width, self.basis = centres.shape[1], basis
         self._centres = self._outline(centres, norms, unsigned=True)
         saved = (_FLOAT_COST - 1) * width if basis is None else width - len(basis)
-        self._crowded = saved / _second_look(width)
+        self._crowded = saved / second_look(width)
 
     @classmethod
     def narrow(cls, centres: np.ndarray, norms: np.ndarray, points: np.ndarray) -> "Screen | None":
@@ -60,25 +64,26 @@ class Screen:
         basis = principal_directions(centres, most_directions(count, width), rng)
         nearest = two_nearest(points, centres, norms=norms).distances[:, :1]
         some = centres[:: -(-count // _TRIAL_CENTRES)]
-        costs = {0: 0.9 * width}
+        costs = {0: _CLEAR_GAIN * width}
         for used, distances in _least_distances(points, some, basis):
             left = np.mean(distances < nearest)
-            costs[used] = used * (1 + _FLOAT_COST * width / count) + left * _second_look(width)
+            costs[used] = used * (1 + _FLOAT_COST * width / count) + left * second_look(width)
         used = min(costs, key=costs.__getitem__)
         return cls(centres, norms, basis[:used]) if used else None
 
-    def rank(self, points: np.ndarray, norms: np.ndarray, found: tuple[np.ndarray, ...]) -> int:
-        """Fill in `found` for as many of the first points as it pays to, and count them."""
-        return screen(self._outline(points, norms), self._centres, self._crowded, found)
+    def rank(self, points: np.ndarray, contest: Contest, start: int = 0) -> int:
+        """Fill in the contest from point `start` on, while that pays. Returns where it stopped."""
+        rows = self._outline(points[start:], np.fmax(contest.norms[start:], 0))
+        return start + screen(rows, self._centres, self._crowded, contest, start)
 
     def _outline(self, rows: np.ndarray, norms: np.ndarray, unsigned: bool = False) -> Outline:
         slack = np.float32(4 * float_rounding(rows.shape[1])) * norms
         if self.basis is None:
             whole = rounded(rows, unsigned)
-            return Outline(rows, norms - slack, whole, whole)
+            return Outline(norms - slack, whole, whole)
         heads = np.ascontiguousarray(pairwise(self.basis, rows, False))
         head = rounded(heads, unsigned, np.maximum(norms - squared_lengths(heads), 0) + slack)
-        return Outline(rows, norms - slack, head, rounded(rows, unsigned, multiple=PAIR_BYTES))
+        return Outline(norms - slack, head, rounded(rows, unsigned, multiple=PAIR_BYTES))
 
 
 def _least_distances(

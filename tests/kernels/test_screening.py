@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from rpdask.kernels.nearest.exact import open_contest
 from rpdask.kernels.nearest.rounding import RUN, SHIFT, rounded
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.centres import Centres
-from rpdask.nearest.ranking import Nearest
 from rpdask.nearest.scaling import squared_lengths
 from rpdask.nearest.screens import Screen
 
@@ -64,15 +64,12 @@ def test_a_screen_that_never_gives_up_finds_the_nearest(kind):
         directions = np.linalg.svd(centres)[2][:16].astype(np.float32)
         squares = cdist(rows, centres, "sqeuclidean")
         for basis in (None, directions):
-            screen, found = (
-                Screen(centres, squared_lengths(centres), basis),
-                Nearest.empty(len(rows)),
-            )
-            screen._crowded = 1.0
-            assert screen.rank(rows, squared_lengths(rows), found) == len(rows)
-            chosen = squares[np.arange(len(rows)), found.ids[:, 0]]
-            np.testing.assert_allclose(chosen, squares.min(axis=1), rtol=1e-5, atol=1e-30)
-            np.testing.assert_allclose(found.distances[:, 0], chosen, rtol=1e-5, atol=1e-30)
+            screen = Screen(centres, squared_lengths(centres), basis)
+            screen._crowded, contest = 1.0, open_contest(rows, centres, squared_lengths(rows))
+            assert screen.rank(rows, contest) == len(rows)
+            chosen = squares[np.arange(len(rows)), contest.ids[:, 0]]
+            np.testing.assert_allclose(chosen, squares.min(axis=1), rtol=1e-12)
+            np.testing.assert_allclose(contest.squares[:, 0], chosen, rtol=1e-12)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -101,7 +98,7 @@ def test_a_screen_gives_up_on_centres_that_bytes_cannot_tell_apart():
     values = 100 + np.random.default_rng(0).standard_normal((1200, 64), np.float32)
     centres, rows = values[:200], values[200:]
     screen = Screen(centres, squared_lengths(centres))
-    assert screen.rank(rows, squared_lengths(rows), Nearest.empty(len(rows))) < 100
+    assert screen.rank(rows, open_contest(rows, centres, squared_lengths(rows))) < 100
 
 
 def test_float32_rows_against_float64_centres_far_from_zero():

@@ -17,16 +17,24 @@ from rpdask.kernels.lanes import (
     total,
 )
 from rpdask.kernels.memory import padded
+from rpdask.kernels.nearest.byte_lanes import SUMS_IN_HALVES
 
+# The products of two rows this wide still fit 32 bits.
+WIDEST = 2**16
 # The products of this many columns go into two 16-bit sums, which take two columns each in turn.
 RUN = 128
+# The words whose products one sum can take on this processor.
+RUN_WORDS = (RUN if SUMS_IN_HALVES else WIDEST) // 4
 # Bytes lie within this of zero. With one side shifted by as much, two products fit 16 bits.
 SHIFT = 90
+SHIFTS = SHIFT * 0x01010101
 # The columns of one sum are no longer than this, and so under the root of 2^15 once rounded.
 _LONGEST = 176
+# The length of a row's rounding error over its own, as it comes out for Gaussian values.
 _USUAL_ERROR = 0.014
 # A sum of squares below this may have underflowed.
 _FLOOR = np.float32(1e-30)
+# Columns that are rounded at a time.
 _STEP = 16
 _FIRST_SUM = np.tile(np.array([1, 1, 0, 0], np.float32), _STEP // 4)
 
@@ -37,6 +45,7 @@ class Rounded(NamedTuple):
     The product of two rows is within the product of their `doubts` of what the bytes give.
     """
 
+    # int32 (rows, padded width / 4). The others are float32 (rows,).
     words: np.ndarray
     steps: np.ndarray
     doubts: np.ndarray
@@ -64,6 +73,7 @@ def rounded(rows: np.ndarray, unsigned: bool, left_out: Any = 0, multiple: int =
 def _round(
     rows: np.ndarray, spare: np.ndarray, mask: np.ndarray, out: np.ndarray, measures: np.ndarray
 ) -> None:
+    """Fill in int8 (rows, padded width) `out`, and float32 (4, rows) `measures`."""
     source, values, first_sum, target = pointers((rows, spare, mask, out))
     (count, width), length = rows.shape, len(spare)
     for i in range(count):

@@ -11,7 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rpdask.kernels.distances import LANES, next_six, pack
-from rpdask.kernels.jit import frozen, helper, kernel
+from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.lanes import (
     advance,
     filled,
@@ -21,32 +21,26 @@ from rpdask.kernels.lanes import (
     maximum,
     multiply_add,
     pointers,
-    prefetch,
     store,
     total,
     where_greater,
 )
-from rpdask.kernels.memory import CACHE_LINE, aligned_zeros
+from rpdask.kernels.memory import aligned_zeros
 from rpdask.kernels.nearest.byte_lanes import add_products, carry, negated
-from rpdask.kernels.nearest.rounding import RUN, SHIFT, Rounded
-from rpdask.kernels.simd import HAS_VNNI
+from rpdask.kernels.nearest.exact import Contest, enter
+from rpdask.kernels.nearest.panels import fetch
+from rpdask.kernels.nearest.rounding import RUN_WORDS, SHIFT, SHIFTS, Rounded
 
-# The products of two rows this wide still fit 32 bits.
-WIDEST = 2**16
-# Words in one sum.
-_RUN = (WIDEST if HAS_VNNI else RUN) // 4
 # Rows of `whole` are padded to a multiple of this, unless it is `head`.
 PAIR_BYTES = 4 * LANES
 # A few hard rows at the start do not end a screen: it has the allowance of this many more.
 _GRACE = 64
 # How many pairs ahead a centre is fetched from memory.
 _AHEAD = 4
-_SHIFTS = SHIFT * 0x01010101
 
 
 class Outline(NamedTuple):
-    rows: np.ndarray
-    # Squared lengths, a little understated to allow for rounding in float32.
+    # float32 (rows,): squared lengths, a little understated to allow for rounding.
     norms: np.ndarray
     # The GEMM is of `head`. Where that leaves out directions, `whole` gives a second bound.
     head: Rounded
@@ -54,7 +48,7 @@ class Outline(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    """LANES rows, one to a lane."""
+    """LANES rows, one to a lane. Arrays are flat: int32 down to `pairs`, and then float32."""
 
     words: Any
     # For each run of words, the sums that cancel what the centres' shift will add.
@@ -72,32 +66,26 @@ class _Panel(NamedTuple):
     least: Any
 
 
-def screen(rows: Outline, centres: Outline, crowded: float, found: tuple[np.ndarray, ...]) -> int:
-    """As `nearest_two`, but stop once the GEMM leaves the share `crowded` of pairs in play.
+def screen(rows: Outline, centres: Outline, crowded: float, contest: Contest, start: int) -> int:
+    """Fill in a contest for one place, for `rows`, which are its rows from `start` on.
 
-    Returns the number of rows done. The centres' bytes are unsigned. The second centre is not
-    named, and counts only if it is as close behind the first as the norms are understated.
+    Stops once the GEMM leaves the share `crowded` of pairs in play, and returns the number of rows
+    done. The centres' bytes are unsigned.
     """
     width = centres.head.words.shape[1]
-    runs, k = -(-width // _RUN), len(centres.rows)
+    runs, k = -(-width // RUN_WORDS), len(centres.norms)
     whole = [aligned_zeros(count * LANES, np.int32) for count in (width, runs, 6 * runs, k)]
     floats = [aligned_zeros(count * LANES, np.float32) for count in (k, 1, 1, 1, 1)]
-    panel = _Panel._make(whole + floats)
-    rows, centres = (each._replace(rows=frozen(each.rows)) for each in (rows, centres))
-    return _screen(rows, centres, crowded, panel, *found)
+    return _screen(rows, centres, crowded, _Panel._make(whole + floats), contest, start)
 
 
 @kernel
 def _screen(
-    rows: Outline,
-    centres: Outline,
-    crowded: float,
-    arrays: _Panel,
-    ids: np.ndarray,
-    distances: np.ndarray,
+    rows: Outline, centres: Outline, crowded: float, arrays: _Panel, results: Contest, start: int
 ) -> int:
-    (count, width), k = rows.head.words.shape, len(centres.rows)
-    panel, own, found = pointers(arrays), pointers(rows.head), pointers((ids, distances))
+    (count, width), k = rows.head.words.shape, len(centres.norms)
+    panel, own, contest = pointers(arrays), pointers(rows.head), pointers(results)
+    norms, words = pointers((rows.norms, centres.whole.words))
     offsets, measured = np.empty(LANES, np.intp), 0
     is_whole = width == rows.whole.words.shape[1]
     for first in range(0, count, LANES):
@@ -107,12 +95,12 @@ def _screen(
             row = min(first + lane, count - 1)
             offsets[lane] = row * width
             panel.steps[lane], panel.doubts[lane] = own.steps[row], own.doubts[row]
-            distances[row, 0], distances[row, 1], panel.least[lane] = np.inf, np.inf, np.inf
+            panel.least[lane] = np.inf
         pack(rows.head.words, offsets, arrays.words)
         _bound(panel, centres)
         for lane in range(min(LANES, count - first)):
             guess = np.intp(panel.guesses[lane])
-            panel.least[lane] = _measure(rows, first + lane, centres, guess, found)
+            panel.least[lane] = _measure(contest, start, norms, first + lane, guess)
             panel.scores[guess * LANES + lane] = -np.inf
         listed = 0
         for j in range(k):
@@ -124,10 +112,11 @@ def _screen(
         for i in range(listed):
             j, lane = divmod(panel.pairs[i], LANES)
             if not is_whole:
-                _fetch(centres.whole.words, panel.pairs[min(i + _AHEAD, listed - 1)] // LANES)
+                ahead = panel.pairs[min(i + _AHEAD, listed - 1)] // LANES
+                fetch(words, ahead, centres.whole.words.shape[1])
                 if _pair_bound(rows, first + lane, centres, j) < panel.least[lane]:
                     continue
-            panel.least[lane] = _measure(rows, first + lane, centres, j, found)
+            panel.least[lane] = _measure(contest, start, norms, first + lane, j)
         measured += listed
     return count
 
@@ -137,18 +126,18 @@ def _bound(panel: _Panel, centres: Outline) -> None:
     """Fill in the scores and the guesses."""
     count, width = centres.head.words.shape
     (words, steps, doubts, _), (norms,) = pointers(centres.head), pointers((centres.norms,))
-    for run in range(0, width, _RUN):
+    for run in range(0, width, RUN_WORDS):
         sums = filled(words, 0, LANES)
-        for word in range(run, min(run + _RUN, width)):
-            sums = add_products(sums, _SHIFTS, load(panel.words, word * LANES, LANES))
-        store(panel.starts, run // _RUN * LANES, negated(sums))
+        for word in range(run, min(run + RUN_WORDS, width)):
+            sums = add_products(sums, SHIFTS, load(panel.words, word * LANES, LANES))
+        store(panel.starts, run // RUN_WORDS * LANES, negated(sums))
     greatest, guesses = filled(steps, -np.inf, LANES), filled(steps, 0, LANES)
     for j in range(0, count, 6):
         ids = next_six(j, count)
         _multiply(panel, words, width, ids)
         for i in range(6):
             centre, whole = ids[i], filled(words, 0, LANES)
-            for run in range(-(-width // _RUN)):
+            for run in range(-(-width // RUN_WORDS)):
                 whole = carry(whole, load(panel.products, (run * 6 + i) * LANES, LANES))
             product = like(steps, whole) * load(panel.steps, 0, LANES)
             score = multiply_add(product, steps[centre], np.float32(-0.5) * norms[centre])
@@ -161,9 +150,9 @@ def _bound(panel: _Panel, centres: Outline) -> None:
 
 @helper
 def _multiply(panel: _Panel, words: Any, width: int, ids: Any) -> None:
-    for run in range(0, width, _RUN):
-        a = b = c = d = e = f = load(panel.starts, run // _RUN * LANES, LANES)
-        for word in range(run, min(run + _RUN, width)):
+    for run in range(0, width, RUN_WORDS):
+        a = b = c = d = e = f = load(panel.starts, run // RUN_WORDS * LANES, LANES)
+        for word in range(run, min(run + RUN_WORDS, width)):
             x, values = load(panel.words, word * LANES, LANES), advance(words, word)
             a = add_products(a, values[ids[0] * width], x)
             b = add_products(b, values[ids[1] * width], x)
@@ -173,13 +162,7 @@ def _multiply(panel: _Panel, words: Any, width: int, ids: Any) -> None:
             f = add_products(f, values[ids[5] * width], x)
         sums = a, b, c, d, e, f
         for i in range(6):
-            store(panel.products, (run // _RUN * 6 + i) * LANES, sums[i])
-
-
-@helper
-def _fetch(words: np.ndarray, row: int) -> None:
-    for word in range(0, words.shape[1], CACHE_LINE // 4):
-        prefetch(pointers((words,))[0], row * words.shape[1] + word)
+            store(panel.products, (run // RUN_WORDS * 6 + i) * LANES, sums[i])
 
 
 @helper
@@ -196,17 +179,7 @@ def _pair_bound(rows: Outline, row: int, centres: Outline, centre: int) -> float
 
 
 @helper
-def _measure(rows: Outline, row: int, centres: Outline, centre: int, found: Any) -> np.float32:
-    """Rank one more centre for a row, and return the score that the next one must reach."""
-    (source, others, norms), width = (
-        pointers((rows.rows, centres.rows, rows.norms)),
-        rows.rows.shape[1],
-    )
-    ids, distances = found
-    distance, best = np.float32(0), distances[2 * row]
-    for column in range(width):
-        distance += (source[row * width + column] - others[centre * width + column]) ** 2
-    distances[2 * row + 1] = min(distances[2 * row + 1], max(best, distance))
-    if distance < best:
-        ids[2 * row], distances[2 * row] = centre, distance
-    return (norms[row] - distances[2 * row]) * np.float32(0.5)
+def _measure(contest: Contest, start: int, norms: Any, row: int, centre: int) -> np.float32:
+    """Enter one more centre for a row, and return the score that the next one must reach."""
+    enter(contest, start + row, centre)
+    return (norms[row] - contest.limits[start + row]) * np.float32(0.5)
