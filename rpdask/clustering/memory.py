@@ -10,10 +10,14 @@ from rpdask.graphs.executor import (
     is_in_process,
 )
 from rpdask.graphs.run import cluster_memory, persist
+from rpdask.hashing.buckets import DIRECTIONS
+from rpdask.kernels.lattices import DIMENSIONS
 
 # An idle worker that has imported NumPy, Dask, Zarr and numba.
 PROCESS_BYTES = 300 * 2**20
 _CACHE = 2**30
+# The non-zeros of a sparse block and of a row are unknown before a read, and taken to be these.
+_SPARSE_BLOCK, _SPARSE_ROW = 2**23, 100
 
 
 def cached(rows: da.Array) -> da.Array:
@@ -31,13 +35,22 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
 
     Rows that `cached` keeps come on top, but Dask spills those when memory is short.
     """
-    sizes = Sizes.of(rows.shape, [settings])
-    n, d = sizes.n, sizes.d
+    sizes = Sizes.of(rows, [settings])
+    n, d, k = sizes.n, sizes.d, min(sizes.k, sizes.n)
     height = max(rows.chunks[0])
-    values = height * d if isinstance(rows._meta, np.ndarray) else min(height * d, 2**23)
-    block = 2 * values * rows.dtype.itemsize + 12 * height
-    sample = min(n, 5 * sizes.sample // 4) * (4 * sizes.width + 64)
-    sums = 8 * min(sizes.k, n) * d
-    in_flight = min(rows.numblocks[0], FAN_IN + 2 * threads)
-    pilot = 6 * 4 * len(sizes.pilot_rows) * d
-    return PROCESS_BYTES + threads * block + max(pilot, 3 * sample, (in_flight + 4) * sums)
+    values = height * d if isinstance(rows._meta, np.ndarray) else min(height * d, _SPARSE_BLOCK)
+    table = 8 * sizes.projections * sizes.slots
+    block = 2 * values * rows.dtype.itemsize + 12 * height + table
+    in_flight = min(rows.numblocks[0], FAN_IN + 2 * threads) + 4
+    # Besides its point, a sampled row has its weight, odds and place, and a code a projection.
+    extras = 96 + 4 * sizes.projections
+    # The priorities overlap, so their union is about a quarter larger than the first.
+    sample = min(n, sizes.sample[0] * 5 // 4 + sizes.sample[2]) * (4 * sizes.width + extras)
+    hasher = 4 * DIMENSIONS[settings.lattice] * sizes.projections * DIRECTIONS + 2 * table
+    if sizes.sparse:
+        largest = max(3 * sample + 3 * 8 * _SPARSE_BLOCK, 3 * 8 * k * min(d, n * _SPARSE_ROW))
+    else:
+        whole = min(n, sizes.whole_sample[0] * 5 // 4) * (4 * d + extras)
+        pilot = 6 * 4 * len(sizes.pilot_rows) * d
+        largest = max(pilot, 3 * sample, 2 * whole, in_flight * max(8 * k * d, table))
+    return PROCESS_BYTES + threads * block + hasher + largest

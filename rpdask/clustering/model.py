@@ -34,6 +34,9 @@ class Summary:
     min_rows: int = 1
     # The rows after which a stream has forgotten half of what came before.
     half_life: float | None = None
+    # In a stream: each group's cluster, or -1 for noise; and whether one k stood out.
+    labels: np.ndarray = _optional_array("group_label")
+    clear_k: bool = True
     columns: list[str] | None = None
 
 
@@ -49,6 +52,8 @@ class Model:
     # Refinement rounds spent, and the sample's mean squared error as the last stage went on.
     rounds: int = 0
     round_errors: np.ndarray = _optional_array("round")
+    # How often the fit read all rows, before any labelling.
+    reads: int = 0
     # With n_clusters="auto": the sample's mean squared error for k = 1, 2, ...,
     error_curve: np.ndarray = _optional_array("k")
     # and whether one k stood out.
@@ -57,12 +62,18 @@ class Model:
     buckets: np.ndarray = _optional_array("bucket")
     bucket_counts: np.ndarray = _optional_array("bucket")
     # Under projection p, a row's cell is the lattice point nearest
-    # hash_matrices[p] @ ((row - hash_origin) * hash_scale) + hash_offsets[p].
+    # hash_matrices[p] @ x + hash_offsets[p], where x is
+    # hash_basis @ ((row - hash_origin) * hash_scale).
+    # An empty basis changes nothing, and a row that is too wide is folded.
     hash_origin: np.ndarray = _optional_array("hash_feature")
     hash_scale: float = 1.0
-    hash_matrices: np.ndarray = _optional_array("projection", "lattice_axis", "hash_feature")
+    hash_basis: np.ndarray = _optional_array("hash_direction", "hash_column")
+    hash_matrices: np.ndarray = _optional_array("projection", "lattice_axis", "hash_axis")
     hash_offsets: np.ndarray = _optional_array("projection", "lattice_axis")
     hash_slots: int = 0
+    # The weight in every bucket, in units of hash_unit.
+    hash_counts: np.ndarray = _optional_array("hash_bucket")
+    hash_unit: float = 1.0
     stream: Summary | None = None
     # The names of the features, where the input had any.
     columns: list[str] | None = None
@@ -72,12 +83,14 @@ class Model:
         """The model whose clusters are `groups`. Warns where it is not what was asked for."""
         centres, squares = groups.means, groups.errors / np.maximum(groups.masses, 1e-300)
         if settings.metric == "cosine":
-            lengths = np.linalg.norm(centres, axis=1)
+            lengths = np.sqrt(np.einsum("ij,ij->i", centres, centres))
+            centres = centres / np.where(lengths > 0, lengths, 1)[:, None]
             # Rows that cancel leave no direction, and any serves as well as another.
-            centres = np.where(lengths[:, None] > 0, centres, 1)
-            centres = centres / np.linalg.norm(centres, axis=1)[:, None]
+            centres[lengths == 0] = centres.shape[1] ** -0.5
             squares = squares + (1 - lengths) ** 2
-        model = cls(settings, centres.astype(dtype), groups.masses, np.sqrt(squares), **facts)
+        model = cls(
+            settings, centres.astype(dtype, copy=False), groups.masses, np.sqrt(squares), **facts
+        )
         k = len(centres)
         if settings.n_clusters != "auto" and k < settings.n_clusters:
             message = f"found only {k} distinct rows, so there are {k} centres"

@@ -1,4 +1,4 @@
-"""How large the parts of a fit are. Each follows from n, d and k, never from the cluster."""
+"""How large the parts of a fit are. Each follows from the rows and k, never from the cluster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,56 +8,124 @@ from typing import Any
 import numpy as np
 
 from rpdask.clustering.settings import Settings
+from rpdask.nearest.sparse import is_wide_sparse
 
 # An array of at most this many values is read once and kept, so its pilot may look anywhere.
 SMALL_VALUES = 2**26
 # Rows of an array of at most this many values are searched whole, with no sketch.
 UNSKETCHED_VALUES = 2**22
+# Sparse rows are folded to this many columns for the hash, and to this many for their sketch.
+HASHED_COLUMNS, SKETCHED_COLUMNS = 2**13, 2**15
+# A sample of whole rows holds about this many values, or non-zeros, unless k needs more.
+_WHOLE_VALUES, _NONZEROS = 2**25, 2**23
+_LEAST_ROWS_PER_CLUSTER = 16
+# Whole rows that the pilot or the check takes: enough for a mean, and within one block's values.
+_FEW_ROWS, _FEW_VALUES = 2048, 2**22
+# A large array is read at this many places only, since each costs a block.
 _PILOT_RUNS = 6
-_BRIEF_ROUNDS = 10
+# So few rounds cannot make use of a wide sketch or a large sample.
+_FEW_ROUNDS = 10
+# Two rows share a cell with this probability: often enough that small clusters' counts differ
+# from chance, and seldom enough that large ones do not hide them.
+_COLLISIONS = 0.003
+# More seeds than this cost more than the splits that stand in for them.
+_MOST_SEEDS = 4096
 
 
 def seed_count(settings: Settings) -> int:
-    """The eps * k heavy buckets that start the search. Past 2048, clusters come from splits."""
-    # The fewer rounds there are to come, the more every cluster needs a bucket of its own.
-    eps = max(1.5, 20 / (1 + settings.max_iter))
-    return min(ceil(eps * settings.nominal_k), 2048)
+    """The fewer rounds there are to come, the more every cluster needs a seed of its own."""
+    per_cluster = max(1.5, 20 / (1 + settings.max_iter))
+    return min(
+        ceil(per_cluster * settings.nominal_k), _MOST_SEEDS if settings.max_iter < 3 else 2048
+    )
 
 
 @dataclass(frozen=True)
 class Sizes:
     n: int
     d: int
-    k: int
-    # A few rounds cannot make use of a wide sketch or a large sample.
-    brief: bool = False
+    settings: Settings
+    sparse: bool = False
+    # In a sparse row, once the pilot has seen some.
+    nonzeros: int = 1
 
     @classmethod
-    def of(cls, shape: tuple[Any, ...], asked: Sequence[Settings]) -> "Sizes":
-        k = max(settings.nominal_k for settings in asked)
-        return cls(int(shape[0]), int(shape[1]), k, asked[0].max_iter <= _BRIEF_ROUNDS)
+    def of(cls, rows: Any, asked: Sequence[Settings]) -> "Sizes":
+        """For a Dask array, and the greatest k among `asked`."""
+        n, d = map(int, rows.shape)
+        settings = max(asked, key=lambda each: each.nominal_k)
+        return cls(n, d, settings, is_wide_sparse(rows._meta, d))
+
+    @property
+    def k(self) -> int:
+        return self.settings.nominal_k
+
+    @property
+    def has_few_rounds(self) -> bool:
+        return self.settings.max_iter <= _FEW_ROUNDS
+
+    @property
+    def is_sketched(self) -> bool:
+        """Whether the sample holds sketches. Sparse rows are smaller than theirs would be."""
+        return not self.sparse and self.d > 128 and self.n * self.d > UNSKETCHED_VALUES
 
     @property
     def width(self) -> int:
-        """Columns of a sketch. k centres span fewer than k directions."""
-        if self.d <= 128 or self.n * self.d <= UNSKETCHED_VALUES:
+        """Columns of the points that are searched. k centres span fewer than k directions."""
+        if not (self.sparse or self.is_sketched):
             return self.d
-        return 64 if self.k <= 32 or self.brief else 128
+        return 64 if self.k <= 32 or self.has_few_rounds else 128
 
     @property
-    def sample(self) -> int:
-        """Rows that each of the sample's two priorities keeps."""
+    def projections(self) -> int:
+        count = self.settings.n_projections
+        return max((self.n - 1).bit_length(), 1) if count == "log" else count
+
+    @property
+    def collisions(self) -> float:
+        return _COLLISIONS
+
+    @property
+    def slots(self) -> int:
+        """Buckets for a projection. The least counts stand out only above n / slots."""
+        wanted = self.n // 4 if self.settings.rare else min(256 * self.k, self.n, 2**15)
+        return 2 ** int(np.clip(wanted - 1, 2**10 - 1, 2**19 - 1)).bit_length()
+
+    @property
+    def sample(self) -> tuple[int, int, int]:
+        """Rows that the sample keeps by weight, by distance and by density."""
         k = self.k
-        if self.brief:
-            return max(2**15, 32 * k)
-        return max(2**15, min(1024 * k, 2**17), min(128 * k, 2**19), 16 * k)
+        rows = max(2**15, min(1024 * k, 2**17), min(128 * k, 2**19), _LEAST_ROWS_PER_CLUSTER * k)
+        if self.has_few_rounds:
+            rows = max(2**15, 32 * k)
+        if self.sparse:
+            rows = min(rows, self._rows_within(_NONZEROS, self.nonzeros))
+        # A group needs some dozens of rows, and noise may be a thousandth of all.
+        even = min(max(128 * k, self.n // 200, 2**13), 2**17) if self.settings.rare else rows // 8
+        return rows, rows, even
+
+    @property
+    def whole_sample(self) -> tuple[int, int, int]:
+        """The same for a second sample, which holds whole rows."""
+        if self.sparse:
+            return self.sample
+        rows = min(self._rows_within(_WHOLE_VALUES, self.d), max(self.sample[0], 2**17))
+        return rows, rows, rows // 8
+
+    def _rows_within(self, values: int, each: int) -> int:
+        return max(values // each, _LEAST_ROWS_PER_CLUSTER * self.k)
+
+    @property
+    def checked_rows(self) -> int:
+        """Whole rows on which the sums pass checks its labels."""
+        return _FEW_ROWS if self.sparse else min(max(_FEW_VALUES // self.d, 256), _FEW_ROWS)
 
     @property
     def pilot_rows(self) -> np.ndarray:
         """Sorted indices: scattered over a small array, and a few runs of a large one."""
-        count = 2048
-        if self.width < self.d:
-            count = min(max(2**22 // self.d, 256), 8192, max(count, 64 * self.k))
+        count = _FEW_ROWS
+        if self.is_sketched:
+            count = min(max(_FEW_VALUES // self.d, 256), 4 * _FEW_ROWS, max(count, 64 * self.k))
         if self.n <= count:
             return np.arange(self.n)
         if self.n * self.d <= SMALL_VALUES:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rpdask.clustering import tree
 from rpdask.clustering.model import Model, Summary, Totals
+from rpdask.clustering.passes import buckets
 from rpdask.clustering.passes import labels as labelling
 from rpdask.clustering.settings import Settings
 from rpdask.estimators.features import FeatureAware, seed_of
@@ -141,7 +142,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     def bucket_codes(self, X: Any) -> Any:
         """Each row's bucket under each projection."""
         data = self._open(X)
-        return self._settled(labelling.bucket_codes(data.rows, self.model_), data)
+        return self._settled(buckets.bucket_codes(data.rows, self.model_), data)
 
     def save(self, path: Any, overwrite: bool = False) -> None:
         """Store the model as a Zarr group, for `rpdask.load`. A stream can go on from there."""

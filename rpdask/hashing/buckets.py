@@ -1,27 +1,37 @@
-"""Buckets: project a row, decode it to the nearest lattice point, and count."""
+"""Buckets: project a row at random, and decode it to the nearest lattice point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rpdask.kernels.distances import pairwise
+from rpdask.kernels.kmeans.buckets import fold_cells
 from rpdask.kernels.lattices import DIMENSIONS, bucket_codes
+from rpdask.kernels.memory import slices
 from rpdask.nearest.tiles import Tile
 
 # Projections are drawn inside this many principal directions, where the clusters differ.
-_DIRECTIONS = 32
-# Two rows should share a bucket with probability COLLISIONS / k.
-_COLLISIONS = 0.1
-_SLOTS_PER_CLUSTER = 256
+DIRECTIONS = 32
+# Projected values that stay in a core's cache.
+_CACHED_VALUES = 2**17
+# Points that set the size of a cell: their pairs show a probability of 10^-4 well enough.
+_TRIAL_POINTS = 2048
+# The size is sought in this range of powers of two, by so many bisections.
+_OCTAVES, _BISECTIONS = (-4.0, 12.0), 8
+# Offsets are drawn over several cells of any of the lattices.
+_OFFSET_RANGE = 8
 
 
 @dataclass(frozen=True)
 class Hasher:
-    """Under projection p, a row's cell is the lattice point nearest matrices[p] @ row + offsets[p].
+    """Under projection p, a row's cell is the lattice point nearest matrices[p] @ x + offsets[p].
 
-    Cells fold into `slots` buckets a projection, so a count is exact and its size is bounded.
+    x is basis @ row, or the row itself where the basis is empty. Cells fold into `slots` buckets
+    a projection, so a table of counts has a bounded size and adds up exactly.
     """
 
     lattice: str
+    basis: np.ndarray
     matrices: np.ndarray
     offsets: np.ndarray
     slots: int
@@ -33,69 +43,66 @@ class Hasher:
     def codes(self, tile: Tile) -> np.ndarray:
         """Each row's bucket under each projection. No two projections share a bucket."""
         count, dimension, width = self.matrices.shape
-        projected = tile.project(self.matrices.reshape(-1, width)).reshape(count, dimension, -1)
-        codes = np.empty((len(tile.norms), count), np.int64)
-        for p in range(count):
-            cells = bucket_codes(projected[p] + self.offsets[p, :, None], self.lattice)
-            codes[:, p] = ((cells >> 32) * self.slots >> 32).view(np.int64) + p * self.slots
+        # By lattice axis first, so that one call decodes all projections side by side.
+        matrix = self.matrices.transpose(1, 0, 2).reshape(-1, width)
+        points = tile.sketch(self.basis) if len(self.basis) else None
+        codes = np.empty((len(tile.norms), count), np.int32)
+        for part in slices(len(codes), max(_CACHED_VALUES // len(matrix), 256)):
+            projected = (
+                tile.project(matrix, part)
+                if points is None
+                else pairwise(points[part], matrix, False)
+            )
+            shifted = (projected + self.offsets.T.reshape(-1, 1)).reshape(dimension, -1)
+            fold_cells(
+                bucket_codes(shifted, self.lattice).reshape(count, -1), self.slots, codes[part]
+            )
         return codes
 
+    @classmethod
+    def draw(
+        cls,
+        tile: Tile,
+        directions: np.ndarray,
+        lattice: str,
+        count: int,
+        slots: int,
+        collisions: float,
+        rng: np.random.Generator,
+    ) -> "Hasher":
+        """Projections under which two rows of `tile` share a cell with probability `collisions`."""
+        dimension, directions = DIMENSIONS[lattice], directions[:DIRECTIONS]
+        matrices = _orthogonal_projections(count, dimension, len(directions), rng)
+        offsets = rng.uniform(0, _OFFSET_RANGE, (count, dimension)).astype(np.float32)
+        some = np.arange(len(tile.norms))[:: -(-len(tile.norms) // _TRIAL_POINTS)]
+        projected = matrices[0] @ tile.sketch(directions, some).T
+        matrices *= _zoom(projected, offsets[0], lattice, collisions)
+        hasher = cls(lattice, directions, matrices, offsets, slots)
+        if count * dimension > DIRECTIONS:
+            return hasher
+        return replace(hasher, basis=directions[:0], matrices=matrices @ directions)
 
-def draw_hasher(
-    points: np.ndarray,
-    directions: np.ndarray,
-    lattice: str,
-    count: int,
-    k: int,
-    most: int | None,
-    seed: int,
-) -> Hasher:
-    """Random projections, scaled on the distinct pilot `points` to suit k clusters."""
-    rng = np.random.default_rng([seed, 1])
-    directions = directions[:_DIRECTIONS]
-    dimension = DIMENSIONS[lattice]
-    matrices = (rng.standard_normal((count, dimension, len(directions))) @ directions).astype(
-        np.float32
-    )
-    offsets = rng.uniform(0, 8, (count, dimension)).astype(np.float32)
-    points = points[:: -(-len(points) // 2048)]
-    for matrix, offset in zip(matrices, offsets, strict=True):
-        matrix *= _zoom(matrix @ points.T, offset, lattice, _COLLISIONS / k)
-    slots = _SLOTS_PER_CLUSTER * k
-    return Hasher(lattice, matrices, offsets, min(slots, most or slots))
+
+def _orthogonal_projections(
+    count: int, dimension: int, width: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows of random rotations. Those of one rotation see different parts of a row."""
+    size = max(width, dimension)
+    each = size // dimension
+    rotations = np.linalg.qr(rng.standard_normal((-(-count // each), size, size)))[0]
+    matrices = rotations[:, : each * dimension, :width].reshape(-1, dimension, width)
+    return matrices[:count].astype(np.float32)
 
 
 def _zoom(projected: np.ndarray, offset: np.ndarray, lattice: str, wanted: float) -> float:
     """Bisect for the factor at which two points share a cell with the `wanted` probability."""
     count = projected.shape[1]
     unit = 1 / (float(np.median(np.abs(projected))) or 1)
-    low, high = -4.0, 12.0
-    for _ in range(7):
+    low, high = _OCTAVES
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         cells = bucket_codes(projected * (unit * 2**middle) + offset[:, None], lattice)
         sizes = np.unique(cells, return_counts=True)[1]
         too_coarse = sizes @ (sizes - 1) > wanted * count * (count - 1)
         low, high = (middle, high) if too_coarse else (low, middle)
     return unit * 2**low
-
-
-@dataclass(frozen=True)
-class Counts:
-    """The weight in each bucket that holds any."""
-
-    buckets: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def of(cls, table: np.ndarray) -> "Counts":
-        used = np.flatnonzero(table)
-        return cls(used, table[used])
-
-    @classmethod
-    def merge(cls, parts: list["Counts"]) -> "Counts":
-        buckets, weights = zip(*((part.buckets, part.weights) for part in parts), strict=True)
-        return cls.of(np.bincount(np.concatenate(buckets), np.concatenate(weights)))
-
-    def heaviest(self, count: int) -> "Counts":
-        top = np.argsort(-self.weights, kind="stable")[:count]
-        return Counts(self.buckets[top], self.weights[top])

@@ -1,12 +1,16 @@
 """Standard coordinates: an origin and a scale at which float32 holds the differences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT, normalize, standardize
+
+# Enough rows for medians that need only be roughly right.
+_MEDIAN_ROWS = 127
 
 
 @dataclass(frozen=True)
@@ -18,14 +22,28 @@ class Scaler:
     cosine: bool = False
 
     @classmethod
-    def around(cls, rows: np.ndarray, cosine: bool = False) -> "Scaler":
+    def around(cls, rows: Any, cosine: bool = False) -> "Scaler":
         """By medians, which a few huge rows cannot move. A power of two scales exactly."""
-        rows = rows[:: -(-len(rows) // 127)]
+        rows = rows[:: -(-rows.shape[0] // _MEDIAN_ROWS)]
+        if not isinstance(rows, np.ndarray):
+            # A median is zero unless its column is mostly filled, so the rows stay sparse.
+            columns, origin = np.union1d(rows.indices, [0]), np.zeros(rows.shape[1])
+            narrow = cls.around(rows[:, columns].toarray(), cosine)
+            origin[columns] = narrow.origin
+            return replace(narrow, origin=origin)
         origin = np.sort(rows, axis=0)[len(rows) // 2]
         reaches = np.sort(np.abs(rows - origin).max(axis=1))
         reaches = reaches[reaches > 0]
         typical = reaches[(len(reaches) - 1) // 2] if len(reaches) else np.abs(origin).max()
-        return cls(origin.astype(np.float64), 2.0 ** -int(np.frexp(typical)[1]), cosine)
+        return cls(origin.astype(np.float64), 0.5 / power_of_two_near(typical), cosine)
+
+    def on(self, columns: np.ndarray) -> "Scaler":
+        """For rows that hold these columns only. With none named, they hold all."""
+        return replace(self, origin=self.origin[columns]) if len(columns) else self
+
+    def given(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of `standard`."""
+        return self.origin + points / self.scale
 
     def standard(self, rows: np.ndarray) -> np.ndarray:
         limit = LIMIT / np.sqrt(len(self.origin))
@@ -47,6 +65,11 @@ class Scaler:
         values = np.append(self.origin, self.scale)
         with np.errstate(over="ignore"):
             return bool((values.astype(np.float32) == values).all())
+
+
+def power_of_two_near(value: float) -> float:
+    """The greatest that is not above it, and 1/2 for zero."""
+    return 2.0 ** (int(np.frexp(value)[1]) - 1)
 
 
 def squared_lengths(rows: np.ndarray) -> np.ndarray:

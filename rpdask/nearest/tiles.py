@@ -1,26 +1,32 @@
 """A block, cut into pieces that fit the cache. Dense and sparse pieces answer the same calls."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import LIMIT, add_rows
+from rpdask.kernels.kmeans.rows import LIMIT
 from rpdask.kernels.memory import padded, slices
 from rpdask.nearest.scaling import Scaler, as_floats, squared_lengths
+from rpdask.nearest.sparse import csr, folded, is_wide_sparse, product, row_sums, sparse_norms
 
 # A tile and its standard form stay in a core's cache.
 TILE_VALUES = 2**20
 # Whole panels of the GEMM, on any processor.
 _ROW_STEP = 64
-# Sparse rows that are narrower or fuller than this are quicker through the dense kernels.
-_SPARSE_WIDTH, _SPARSE_DENSITY = 1024, 0.05
-_SPARSE_ROWS = 8192
+# A narrower row still costs this many values, in its label, distance and codes.
+_LEAST_WIDTH = 32
+# A sparse tile has fixed costs in its width, so it takes many rows.
+_SPARSE_ROWS = 2**15
 
 
 class DenseTile:
+    """`standard` is float32, in the scaler's coordinates. `norms` are its squared lengths, and
+    NaN for an invalid row."""
+
     def __init__(self, raw: np.ndarray, scaler: Scaler) -> None:
         self.raw = frozen(raw)
         self.standard, self.norms = scaler.float32(raw)
@@ -28,42 +34,42 @@ class DenseTile:
     def sketch(self, basis: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
         """A row for each row, or for those numbered. An empty basis keeps every column."""
         if len(basis):
-            return np.ascontiguousarray(pairwise(basis, self.standard, False, which))
+            rows = folded(self.standard, basis.shape[1])
+            return np.ascontiguousarray(pairwise(basis, rows, False, which))
         return self.standard if which is None else self.standard[which]
 
-    def project(self, matrix: np.ndarray) -> np.ndarray:
-        """A column for each row."""
-        return pairwise(self.standard, matrix, False)
-
-    def add_to(self, sums: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        add_rows(self.raw, labels, weights, sums)
+    def project(self, matrix: np.ndarray, part: slice) -> np.ndarray:
+        """A column for each row of `part`."""
+        return pairwise(folded(self.standard[part], matrix.shape[1]), matrix, False)
 
 
 class SparseTile:
+    """The same in CSR, for a scaler whose origin is zero in all but a few columns."""
+
     def __init__(self, rows: Any, scaler: Scaler) -> None:
-        self.raw, self.scaler = rows.astype(np.float64), scaler
-        self.owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-        squares = np.bincount(self.owners, self.raw.data**2, rows.shape[0])
-        valid = np.isfinite(squares) & ((squares > 0) | (not scaler.cosine))
-        self.raw.data[~valid[self.owners]] = 0
-        if scaler.cosine:
-            self.raw.data /= np.sqrt(np.where(valid, squares, 1))[self.owners]
-        norms = expanded_distances(self.raw, scaler.origin[:, None])[:, 0] * scaler.scale**2
-        self.norms = np.where(valid, np.minimum(norms, LIMIT**2), np.nan).astype(np.float32)
+        self.raw, self._valid = valid_rows(rows, scaler.cosine)
+        self._scaler = scaler
 
-    def sketch(self, basis: np.ndarray, which: np.ndarray | None = None) -> np.ndarray:
-        rows, scaler = self.raw if which is None else self.raw[which], self.scaler
-        if not len(basis):
-            return scaler.standard(rows.toarray()).astype(np.float32)
-        products = rows.astype(np.float32) @ basis.T - basis @ scaler.origin.astype(np.float32)
-        return np.clip(products * scaler.scale, -LIMIT, LIMIT, order="C")
+    @cached_property
+    def standard(self) -> Any:
+        rows, (count, width) = self.raw, self.raw.shape
+        if len(shifted := np.flatnonzero(self._scaler.origin)):
+            values, columns = np.tile(self._scaler.origin[shifted], count), np.tile(shifted, count)
+            rows = rows - csr(values, columns, np.arange(count + 1) * len(shifted), width)
+        limit = LIMIT / np.sqrt(width)
+        values = np.clip(rows.data * self._scaler.scale, -limit, limit).astype(np.float32)
+        return csr(values, rows.indices, rows.indptr, width)
 
-    def project(self, matrix: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self.sketch(matrix).T)
+    @cached_property
+    def norms(self) -> np.ndarray:
+        return np.where(self._valid, sparse_norms(self.standard), np.nan).astype(np.float32)
 
-    def add_to(self, sums: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        cells = labels[self.owners].astype(np.intp) * sums.shape[1] + self.raw.indices
-        np.add.at(sums.reshape(-1), cells, self.raw.data * weights[self.owners])
+    def sketch(self, basis: np.ndarray, which: Any = None) -> Any:
+        rows = self.standard if which is None else self.standard[which]
+        return product(folded(rows, basis.shape[1]), basis.T) if len(basis) else rows
+
+    def project(self, matrix: np.ndarray, part: slice) -> np.ndarray:
+        return np.ascontiguousarray(self.sketch(matrix, part).T)
 
 
 Tile = DenseTile | SparseTile
@@ -71,15 +77,34 @@ Tile = DenseTile | SparseTile
 
 def tiles(block: Any, scaler: Scaler) -> Iterator[tuple[slice, Tile]]:
     count, width = block.shape
-    is_dense = isinstance(block, np.ndarray)
-    if not is_dense and width > _SPARSE_WIDTH and block.nnz < _SPARSE_DENSITY * count * width:
-        for part in slices(count, _SPARSE_ROWS):
-            yield part, SparseTile(block[part], scaler)
-        return
-    pieces = max(1, round(count * max(width, 32) / TILE_VALUES))
-    for part in slices(count, padded(max(1, -(-count // pieces)), _ROW_STEP)):
-        rows = block[part] if is_dense else block[part].toarray()
-        yield part, DenseTile(as_floats(rows, scaler.cosine), scaler)
+    pieces = max(1, round(count * max(width, _LEAST_WIDTH) / TILE_VALUES))
+    step = _SPARSE_ROWS if is_wide_sparse(block) else padded(max(1, -(-count // pieces)), _ROW_STEP)
+    for part in slices(count, step):
+        yield part, tile_of(block[part], scaler)
+
+
+def tile_of(rows: Any, scaler: Scaler) -> Tile:
+    if is_wide_sparse(rows):
+        return SparseTile(rows, scaler)
+    rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+    return DenseTile(as_floats(rows, scaler.cosine), scaler)
+
+
+def valid_rows(rows: Any, cosine: bool) -> tuple[Any, np.ndarray]:
+    """The rows as floats, at length 1 under cosine, and which of them are valid."""
+    if isinstance(rows, np.ndarray):
+        rows = as_floats(rows, cosine)
+        return rows, np.isfinite(rows).all(axis=1)
+    values, counts = rows.data.astype(np.float64), np.diff(rows.indptr)
+    with np.errstate(all="ignore"):
+        sums = row_sums(rows, np.abs(values))
+        valid = np.isfinite(sums) & ((sums > 0) | (not cosine))
+        if cosine:  # In two steps, since the squares could overflow.
+            values /= np.repeat(sums, counts)
+            values /= np.repeat(np.sqrt(row_sums(rows, values**2)), counts)
+    if not valid.all():
+        values[np.repeat(~valid, counts)] = 0
+    return csr(values, rows.indices, rows.indptr, rows.shape[1]), valid
 
 
 def expanded_distances(rows: Any, columns: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ import numpy as np
 from rpdask.clustering.fit import fit_many
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Totals
-from rpdask.clustering.passes.labels import assign, bucket_codes
+from rpdask.clustering.passes.buckets import bucket_codes
+from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import Dataset
 from rpdask.io.fingerprints import require_unchanged

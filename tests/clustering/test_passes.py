@@ -9,11 +9,14 @@ from distributed import Client
 from zarr.storage import LocalStore, WrapperStore
 
 from rpdask import RPHash, open_array
-from rpdask.clustering.fit import fit, fit_many, sketch_graph, sums_graph
+from rpdask.clustering.fit import fit, fit_many
 from rpdask.clustering.passes import labels as labelling
+from rpdask.clustering.passes.count import count_graph
 from rpdask.clustering.passes.pilot import plan_graph
+from rpdask.clustering.passes.sums import Assigner, sums_graph
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
+from rpdask.graphs.blocks import shared
 from rpdask.graphs.events import listening
 from tests.clustering.data import blobs, missed
 from tests.conftest import LOOPBACK
@@ -71,11 +74,10 @@ def test_a_list_of_k_shares_its_reads(tmp_path, too_large_to_keep):
 
 
 def test_building_a_graph_computes_nothing():
-    rows, settings, checkpoint = blobs(900, 4, 3)[0], Settings(3), {}
+    rows, settings = blobs(900, 4, 3)[0], Settings(3)
     model = RPHash(3).fit(rows)
-    lazy, sizes = da.from_array(rows, chunks=(100, 4)), Sizes(900, 4, 3)
+    lazy, sizes = da.from_array(rows, chunks=(100, 4)), Sizes(900, 4, settings)
     plan = plan_graph(lazy, None, settings, sizes).compute().item()
-    fit(lazy, settings, checkpoint=checkpoint)
 
     def refuse(*args, **kwargs):
         raise AssertionError("computed")
@@ -83,8 +85,8 @@ def test_building_a_graph_computes_nothing():
     with dask.config.set(scheduler=refuse):
         graphs = [
             plan_graph(lazy, None, settings, sizes),
-            sketch_graph(lazy, None, plan, (settings,), None, sizes),
-            sums_graph(lazy, None, plan, (), []),
+            count_graph(lazy, None, plan),
+            sums_graph(lazy, None, shared(Assigner(plan, []), "assigner")),
             labelling.assign(lazy, model.model_).totals,
             model.predict(lazy),
             model.transform(lazy),

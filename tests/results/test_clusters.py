@@ -10,7 +10,8 @@ import xarray as xr
 import zarr
 
 from rpdask.clustering.fit import fit
-from rpdask.clustering.passes.labels import assign, bucket_codes
+from rpdask.clustering.passes.buckets import bucket_codes
+from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import open_array, open_dataset
 from rpdask.results import kind_of

@@ -1,4 +1,4 @@
-"""What a model's hash says of each row."""
+"""What a model's hash says of each row: its buckets, and how dense the rows are around it."""
 
 from typing import Any
 
@@ -6,32 +6,54 @@ import dask.array as da
 import numpy as np
 
 from rpdask.clustering.model import Model
-from rpdask.clustering.passes.validity import require_width
+from rpdask.clustering.passes.validity import invalid_row, require_width
 from rpdask.graphs.blocks import map_rows, pick, shared
 from rpdask.hashing.buckets import Hasher
+from rpdask.hashing.counts import densities
 from rpdask.nearest.scaling import Scaler
 from rpdask.nearest.tiles import tiles
 
 
 def bucket_codes(rows: da.Array, model: Model) -> da.Array:
     """Each row's bucket under each projection. An invalid row gets that of the origin."""
+    hashing = shared(_hash_of(model, rows), "rpdask-hasher")
+    results = map_rows("rpdask-hash", _codes, rows, hashing)
+    return pick("rpdask-codes", results, 0, np.uint64, len(model.hash_matrices))
+
+
+def density(rows: da.Array, model: Model) -> da.Array:
+    """The weight of the fit's rows that share a bucket with each row, as a mean over the
+    projections. An invalid row is refused, or gets NaN."""
+    hashing = _hash_of(model, rows)
+    if not len(model.hash_counts):
+        raise ValueError("a model of version 0.2.0 holds no counts, so fit it again for densities")
+    constants = shared((*hashing, model.hash_counts), "rpdask-hasher")
+    skips = model.settings.on_invalid == "skip"
+    results = map_rows("rpdask-hash", _densities, rows, constants, model.hash_unit, skips)
+    return pick("rpdask-density", results, 0, np.float64)
+
+
+def _hash_of(model: Model, rows: da.Array) -> tuple[Scaler, Hasher]:
     require_width(int(rows.shape[1]), model.centers.shape[1])
     if not model.hash_slots:
         raise ValueError("a model made from summaries or a stream has no buckets")
-    scaler = Scaler(model.hash_origin, model.hash_scale, model.settings.metric == "cosine")
-    hasher = Hasher(
-        model.settings.lattice, model.hash_matrices, model.hash_offsets, model.hash_slots
-    )
-    results = map_rows("rpdask-hash", _codes, rows, shared((scaler, hasher), "rpdask-hasher"))
-    return pick("rpdask-codes", results, 0, np.uint64, len(hasher.matrices))
+    settings, arrays = model.settings, (model.hash_basis, model.hash_matrices, model.hash_offsets)
+    scaler = Scaler(model.hash_origin, model.hash_scale, settings.metric == "cosine")
+    return scaler, Hasher(settings.lattice, *arrays, model.hash_slots)
 
 
 def _codes(start: int, block: Any, hashing: tuple[Scaler, Hasher]) -> tuple[np.ndarray]:
     scaler, hasher = hashing
     return (
-        np.concatenate(
-            [hasher.codes(tile) for _, tile in tiles(block, scaler)],
-            dtype=np.uint64,
-            casting="unsafe",
-        ),
+        np.concatenate([hasher.codes(tile) for _, tile in tiles(block, scaler)]).astype(np.uint64),
     )
+
+
+def _densities(start: int, block: Any, hashing: Any, unit: float, skips: bool) -> tuple[np.ndarray]:
+    (scaler, hasher, counts), found = hashing, np.empty(block.shape[0])
+    for part, tile in tiles(block, scaler):
+        is_invalid = np.isnan(tile.norms)
+        if is_invalid.any() and not skips:
+            raise invalid_row(start + part.start + int(is_invalid.argmax()), scaler.cosine)
+        found[part] = np.where(is_invalid, np.nan, densities(counts, hasher.codes(tile)))
+    return (found * unit,)

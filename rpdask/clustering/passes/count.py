@@ -1,14 +1,17 @@
-"""Graph 1: hash and count every row, and keep a bounded sample of sketches."""
+"""The counting pass: hash and count every row, and keep a bounded sample."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from rpdask.clustering.passes.pilot import Plan
-from rpdask.clustering.passes.sample import Sample, draws, priorities
+from rpdask.clustering.passes.sample import Sample, are_drawn, draws
 from rpdask.clustering.passes.validity import tile_weights
-from rpdask.hashing.buckets import Counts
+from rpdask.graphs.blocks import map_rows, shared, tree_reduce
+from rpdask.hashing.counts import Counts, count_into, densities
 from rpdask.nearest.tiles import tiles
 
 
@@ -16,38 +19,46 @@ from rpdask.nearest.tiles import tiles
 class Counted:
     counts: Counts
     sample: Sample
-    rows: int
     valid: int
     first_invalid: int | None
 
 
-def count_block(start: int, block: Any, weights: Any, plan: Plan, size: int, seed: int) -> Counted:
-    table = np.zeros(plan.hasher.buckets)
-    stream = draws(start, seed)
+def count_graph(
+    rows: da.Array, weights: da.Array | None, plan: Plan, earlier: Any = None
+) -> da.Array:
+    """With `earlier`, an Assigner, far rows are those far from its first centres."""
+    constants = shared((plan, earlier), "rpdask-plan")
+    blocks = map_rows("rpdask-sketch", _count_block, rows, weights, constants)
+    return tree_reduce("rpdask-counts", blocks, partial(_merge, sizes=plan.sampling.sizes))
+
+
+def _count_block(start: int, block: Any, weights: Any, constants: tuple[Plan, Any]) -> Counted:
+    plan, earlier = constants
+    sampling, table = plan.sampling, np.zeros(plan.hasher.buckets)
+    stream = draws(start, plan.seed)
     samples, valid, first_invalid = [], 0, None
     for part, tile in tiles(block, plan.scaler):
         invalid = np.flatnonzero(np.isnan(tile.norms))
         valid += len(tile.norms) - len(invalid)
         if first_invalid is None and len(invalid):
             first_invalid = start + part.start + int(invalid[0])
-        masses = tile_weights(start, part, weights, tile.norms)
+        masses = tile_weights(start, part, weights, tile.norms) / plan.unit_weight
         codes = plan.hasher.codes(tile)
-        for projection in codes.T:
-            np.add.at(table, projection, masses)
+        count_into(table, codes, masses)
+        far = tile.norms if earlier is None else earlier.place(tile, start + part.start)[0].squares
+        crowded = densities(sampling.counts, codes) + sampling.least_density
+        odds = np.array([masses, masses * far, masses / crowded]).T
         chances = 1 - stream.random(len(masses))
-        keys = priorities(masses, tile.norms, chances)
-        kept = np.flatnonzero((keys > plan.thresholds[:, None]).any(axis=0))
-        rest = tile.norms[kept], codes[kept], masses[kept], chances[kept]
-        samples.append(Sample(tile.sketch(plan.basis, kept), *rest, plan.thresholds))
-    sample = Sample.merge(samples, size)
-    return Counted(Counts.of(table), sample, block.shape[0], valid, first_invalid)
+        kept = np.flatnonzero(are_drawn(odds, chances, sampling.thresholds))
+        rest = (values[kept] for values in (tile.norms, codes, masses, odds, chances))
+        samples.append(Sample(tile.sketch(plan.basis, kept), *rest, sampling.thresholds))  # type: ignore[call-arg]
+    return Counted(Counts.of(table), Sample.merge(samples, sampling.sizes), valid, first_invalid)
 
 
-def merge_counted(parts: list[Counted], size: int) -> Counted:
+def _merge(parts: list[Counted], sizes: tuple[int, ...]) -> Counted:
     return Counted(
         Counts.merge([part.counts for part in parts]),
-        Sample.merge([part.sample for part in parts], size),
-        sum(part.rows for part in parts),
+        Sample.merge([part.sample for part in parts], sizes),
         sum(part.valid for part in parts),
         next((part.first_invalid for part in parts if part.first_invalid is not None), None),
     )

@@ -1,4 +1,4 @@
-"""What a model says of each row: its exact nearest centre, its distances and its buckets."""
+"""What a model says of each row: its exact nearest centre, and its distances."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +12,9 @@ from rpdask.clustering.search.noise import score_radii
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
 from rpdask.graphs.executor import over, threads
-from rpdask.hashing.buckets import Hasher
 from rpdask.nearest.centres import Centres
-from rpdask.nearest.scaling import Scaler, float_type
-from rpdask.nearest.tiles import Tile, tiles
+from rpdask.nearest.scaling import float_type
+from rpdask.nearest.tiles import Tile
 
 
 @dataclass(frozen=True)
@@ -122,19 +121,6 @@ def centre_distances(rows: da.Array, model: Model) -> da.Array:
     return pick("rpdask-transformed", results, 0, float_type(rows.dtype), len(model.centers))
 
 
-def bucket_codes(rows: da.Array, model: Model) -> da.Array:
-    """Each row's bucket under each projection. An invalid row gets that of the origin."""
-    require_width(int(rows.shape[1]), model.centers.shape[1])
-    if not model.hash_slots:
-        raise ValueError("a model made from summaries or a stream has no buckets")
-    scaler = Scaler(model.hash_origin, model.hash_scale, model.settings.metric == "cosine")
-    hasher = Hasher(
-        model.settings.lattice, model.hash_matrices, model.hash_offsets, model.hash_slots
-    )
-    results = map_rows("rpdask-hash", _codes, rows, shared((scaler, hasher), "rpdask-hasher"))
-    return pick("rpdask-codes", results, 0, np.uint64, len(hasher.matrices))
-
-
 def _labeller(rows: da.Array, model: Model) -> Any:
     require_width(int(rows.shape[1]), model.centers.shape[1])
     return shared(Labeller(model), "rpdask-model")
@@ -151,17 +137,6 @@ def _label_only(start: int, block: Any, weights: Any, labeller: Labeller, dtype:
 
 def _transform(start: int, block: Any, labeller: Labeller) -> tuple[np.ndarray]:
     return labeller.transform(start, block)
-
-
-def _codes(start: int, block: Any, hashing: tuple[Scaler, Hasher]) -> tuple[np.ndarray]:
-    scaler, hasher = hashing
-    return (
-        np.concatenate(
-            [hasher.codes(tile) for _, tile in tiles(block, scaler)],
-            dtype=np.uint64,
-            casting="unsafe",
-        ),
-    )
 
 
 def _totals(results: da.Array) -> da.Array:

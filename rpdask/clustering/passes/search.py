@@ -1,135 +1,272 @@
-"""The step between the two graphs: from counts and a sample to k centres in sketch space."""
+"""The step between the passes: from counts and a sample to k centres."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from rpdask.clustering.passes.count import Counted
 from rpdask.clustering.passes.pilot import Plan
-from rpdask.clustering.passes.sample import Sample
+from rpdask.clustering.passes.sample import BY_DENSITY, distinct
 from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster
-from rpdask.clustering.search.clusters import find_clusters, improve_clusters
+from rpdask.clustering.search.clusters import Solution, find_clusters, improve_clusters
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.noise import outlier_limit, radii_of
 from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.rare import Apart, groups_apart, with_groups, within
+from rpdask.clustering.search.sparse import SparsePartition
 from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.settings import Settings
-from rpdask.clustering.sizes import seed_count
+from rpdask.clustering.sizes import SKETCHED_COLUMNS, seed_count
 from rpdask.graphs.events import emit
-from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import add_rows
+from rpdask.graphs.progress import SECONDS_BETWEEN_EVENTS
+from rpdask.hashing.counts import densities
+from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import squared_lengths
+from rpdask.nearest.sparse import SparseCentres, folded, product, sparse_directions, used_columns
 from rpdask.nearest.tiles import DenseTile
 
 # Past this many clusters, sending the sample's labels costs less than finding them again.
 _MANY = 2048
+# Seeds for each cluster that stand by for places which the first ones miss, up to a limit.
+_SPARE_SEEDS, _MOST_SPARE_SEEDS = 16, 2**13
+_SHOWN_BUCKETS = 32
+# With k unknown, a group with less than this share of the weight is too light for choose_k to see.
+_SMALL = 0.01
+_NONE = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
-class SketchCentres:
-    """Arrays only, so that a checkpoint can hold it."""
+class SampleCentres:
+    """In standard coordinates. Arrays and numbers only, so that a checkpoint can hold it."""
 
+    # Sketches, or whole centres. Those of sparse rows are given on `columns`.
     centres: np.ndarray
     # For each cluster, the squared distance past which a whole row is a misfit,
     misfit_limits: np.ndarray
     # and that past which a sketch is noise.
     noise_limits: np.ndarray
+    columns: np.ndarray = field(default_factory=_NONE.copy)
     # Every row's label, if the sample was the whole data and the clusters are many.
-    labels: np.ndarray
-    cheapest_merge: np.ndarray
-    outlier_limit: np.ndarray
-    buckets: np.ndarray
-    bucket_counts: np.ndarray
-    rounds: np.ndarray
-    round_errors: np.ndarray
-    error_curve: np.ndarray
-    clear_k: np.ndarray
+    labels: np.ndarray = field(default_factory=_NONE.copy)
+    cheapest_merge: float = np.inf
+    outlier_limit: float = 0.0
+    # The error at full width that the sample foretells, and the points behind that.
+    error: float = np.inf
+    points: int = 0
+    buckets: np.ndarray = field(default_factory=_NONE.copy)
+    bucket_counts: np.ndarray = field(default_factory=_NONE.copy)
+    rounds: int = 0
+    round_errors: np.ndarray = field(default_factory=_NONE.copy)
+    error_curve: np.ndarray = field(default_factory=_NONE.copy)
+    clear_k: bool = True
+
+    @classmethod
+    def at(cls, centres: np.ndarray, **facts: Any) -> "SampleCentres":
+        limits = np.full(len(centres), np.inf)
+        facts = {"misfit_limits": limits, "noise_limits": limits} | facts
+        return cls(centres.astype(np.float32, copy=False), **facts)
+
+
+def require_rows(counted: Counted, settings: Settings) -> None:
+    if counted.first_invalid is not None and settings.on_invalid == "raise":
+        raise invalid_row(counted.first_invalid, settings.metric == "cosine")
+    if not len(counted.counts.buckets):
+        raise nothing_to_cluster(counted.valid)
 
 
 def search_sample(
-    counted: Counted, plan: Plan, asked: tuple[Settings, ...], init: np.ndarray | None
-) -> list[SketchCentres]:
-    """One result for each of the settings, which differ only in k."""
-    if counted.first_invalid is not None and asked[0].on_invalid == "raise":
-        raise invalid_row(counted.first_invalid, plan.scaler.cosine)
-    if not len(counted.sample.points):
-        raise nothing_to_cluster(counted.valid)
-    shown = counted.counts.heaviest(32)
-    emit("buckets", codes=[f"{code:x}" for code in shown.buckets], counts=shown.weights.tolist())
-    sample, sources = counted.sample.standing_for_all()
-    return [_find(counted, sample, sources, plan, each, init) for each in asked]
-
-
-def outside_sketch(norms: np.ndarray, sketches: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """The squared length of the part of each row that its sketch leaves out."""
-    return np.maximum(norms - squared_lengths(sketches), 0) if len(basis) else np.zeros(len(norms))
-
-
-def _find(
     counted: Counted,
-    sample: Sample,
-    sources: np.ndarray,
     plan: Plan,
-    settings: Settings,
-    init: np.ndarray | None,
-) -> SketchCentres:
-    points = Groups.of_rows(sample.points, sample.weights)
-    outside = outside_sketch(sample.norms, sample.points, plan.basis)
-    # The median, because a huge row leaves much outside and yet gets a centre of its own.
-    search = Search(settings.seed, settings.max_iter, float(np.median(outside)))
-    heavy = counted.counts.heaviest(seed_count(settings))
+    asked: tuple[Settings, ...],
+    start: np.ndarray | None,
+    role: Literal["init", "earlier"] = "init",
+) -> list[SampleCentres]:
+    """One result for each of the settings, which differ only in k.
+
+    `start` is in the rows' units: a user's centres, or those of an earlier search.
+    """
+    require_rows(counted, asked[0])
+    shown = counted.counts.heaviest(_SHOWN_BUCKETS)
+    counts = (shown.weights * plan.unit_weight).tolist()
+    emit("buckets", codes=[f"{code:x}" for code in shown.buckets], counts=counts)
+    sample = _Searched(counted, plan)
+    found = [sample.centres(settings, start, role) for settings in asked]
+    buckets, weights = counted.counts.buckets, counted.counts.weights
+    return [replace(each, buckets=buckets, bucket_counts=weights) for each in found]
+
+
+def outside_sketch(norms: np.ndarray, sketches: np.ndarray, is_sketch: bool) -> np.ndarray:
+    """The squared length of the part of each row that its sketch leaves out."""
+    return np.maximum(norms - squared_lengths(sketches), 0) if is_sketch else np.zeros(len(norms))
+
+
+class _Searched:
+    """The sample as points for a search: equal rows joined, and weighted to stand for all."""
+
+    def __init__(self, counted: Counted, plan: Plan) -> None:
+        sample, self.plan = counted.sample, plan
+        kept, self.places = distinct(sample.points)
+        self.rows, self.basis = sample.points[kept], plan.basis
+        weights, sketches = np.bincount(self.places, sample.stands_for), self.rows
+        if plan.sizes.sparse:
+            narrow, rng = folded(self.rows, SKETCHED_COLUMNS), np.random.default_rng([plan.seed, 5])
+            self.basis = sparse_directions(narrow, weights, plan.sizes.width, rng, steps=2)
+            sketches = product(narrow, self.basis.T)
+        self.points = Groups.of_rows(sketches, weights)
+        self.outside = outside_sketch(sample.norms[kept], sketches, len(self.basis) > 0)
+        self.densities = densities(counted.counts.table(plan.hasher.buckets), sample.codes[kept])
+        self.apart = None
+        if plan.sizes.settings.rare:
+            even = sample.drawn_by(BY_DENSITY)
+            drawn, repeats = np.unique(self.places[even], return_counts=True)
+            chances = sample.odds[even, BY_DENSITY] / max(sample.thresholds[BY_DENSITY], 1e-300)
+            masses = np.bincount(self.places[even], sample.weights[even] / np.minimum(chances, 1))
+            self.apart = groups_apart(Groups.of_rows(sketches[drawn], masses[drawn]), repeats)
+
+    def centres(self, settings: Settings, start: np.ndarray | None, role: str) -> SampleCentres:
+        plan, is_init = self.plan, start is not None and role == "init"
+        # The median, because a huge row leaves much outside and yet gets a centre of its own.
+        unexplained = float(np.median(self.outside))
+        search = Search(settings.seed, settings.max_iter, unexplained, _announcer(plan))
+        if plan.sizes.sparse:
+            solution, centres, columns = self._sparse_solution(settings, start, search)
+        else:
+            sketched = None if start is None else DenseTile(start, plan.scaler).sketch(self.basis)
+            solution = self._solution(settings, sketched, is_init, search)
+            centres, columns = _numbered(solution, sketched if is_init else None), np.empty(0, int)
+        partition, numbers = solution.partition, solution.numbers
+
+        limit = outlier_limit(partition)
+        misfit_limits, noise_limits = np.full((2, len(centres)), np.inf)
+        if settings.outliers:
+            noise_limits[numbers] = (limit * radii_of(partition)) ** 2
+        if solution.limits is not None:
+            noise_limits[numbers] = np.minimum(noise_limits[numbers], solution.limits)
+        facts: dict[str, Any] = {}
+        # Else the partition is of sparse rows, or leaves some points out.
+        if partition.points is self.points:
+            facts["error"] = partition.error + self.outside @ partition.weights
+            if not is_init:
+                misfit_limits = _misfit_limits(partition, self.outside)
+                facts["cheapest_merge"] = partition.merge_worths(1).sum()
+            if len(centres) > _MANY and len(self.places) == plan.sizes.n:
+                facts["labels"] = numbers.astype(np.int32)[partition.labels[self.places]]
+        round_errors = np.array(search.errors) / plan.scaler.scale**2
+        emit("rounds", errors=round_errors.tolist())
+        return SampleCentres.at(
+            centres,
+            columns=columns,
+            misfit_limits=misfit_limits,
+            noise_limits=noise_limits,
+            outlier_limit=limit,
+            points=len(self.points),
+            rounds=search.rounds,
+            round_errors=round_errors,
+            error_curve=solution.curve / plan.scaler.scale**2,
+            clear_k=solution.clear,
+            **facts,
+        )
+
+    def _solution(
+        self, settings: Settings, start: np.ndarray | None, is_init: bool, search: Search
+    ) -> Solution:
+        points, k = self.points, settings.nominal_k
+        if start is not None and is_init:
+            return improve_clusters(points, start, k, search)
+        if start is not None and not settings.outliers:
+            partition = search.settle(Partition.around(start, points), k)
+            solution = Solution(partition, np.arange(len(partition)))
+        elif self.apart is not None and settings.n_clusters == "auto":
+            solution, k = self._counting_groups(self.apart, settings, search)
+        else:
+            solution = find_clusters(points, self._seeds(settings), settings, search)
+        return (
+            solution if self.apart is None else with_groups(solution, points, self.apart, k, search)
+        )
+
+    def _counting_groups(
+        self, apart: Apart, settings: Settings, search: Search
+    ) -> tuple[Solution, int]:
+        """k is that of the bulk of the points, and one more for each small group."""
+        small = Apart(*(each[apart.masses < _SMALL * self.points.masses.sum()] for each in apart))
+        is_bulk = ~within(self.points.means, small)
+        if self.points.masses[is_bulk].sum() < _SMALL * self.points.masses.sum():
+            partition = Partition.around(small.means, self.points)
+            return Solution(partition, np.arange(len(partition))), len(small.means)
+        bulk = self.points[is_bulk] if len(small.means) else self.points
+        solution = find_clusters(bulk, self._seeds(settings, is_bulk), settings, search)
+        return solution, len(solution.partition) + len(small.means)
+
+    def _seeds(self, settings: Settings, among: Any = True) -> np.ndarray:
+        """Points drawn by 1 / density, so that small clusters get them as large ones do."""
+        count = seed_count(settings) + min(_SPARE_SEEDS * settings.nominal_k, _MOST_SPARE_SEEDS)
+        rng = np.random.default_rng([settings.seed, 6])
+        waits = rng.exponential(size=len(self.points)) * self.densities / self.points.masses
+        waits = np.where(among, waits, np.inf)
+        first = np.argpartition(waits, min(count, len(waits)) - 1)[:count]
+        return self.points.means[first[np.argsort(waits[first])]]
+
+    def _sparse_solution(
+        self, settings: Settings, init: np.ndarray | None, search: Search
+    ) -> tuple[Solution, np.ndarray, np.ndarray]:
+        """The sketches settle the clusters roughly, and rounds on the rows themselves follow."""
+        rows, weights, columns = self.rows, self.points.masses, used_columns(self.rows)
+        kept: Any = slice(None)
+        if init is not None:
+            init = self.plan.scaler.standard(init).astype(np.float32)
+            columns = np.union1d(columns, np.flatnonzero(init.any(axis=0)))
+        if init is not None and len(init) == settings.n_clusters:
+            rough, labels = Solution(None, np.empty(0)), SparseCentres(init).nearest(rows)[0]
+        else:
+            sketched = None if init is None else folded(init, self.basis.shape[1]) @ self.basis.T
+            rough = self._solution(settings, sketched, init is not None, search)
+            labels, squares = Centres(rough.partition.means).near(self.points.means)
+            if settings.outliers:
+                kept = (
+                    squares
+                    <= ((outlier_limit(rough.partition) * radii_of(rough.partition)) ** 2)[labels]
+                )
+            labels = rough.numbers[labels]
+        columns = columns if len(columns) else np.arange(1)
+        partition = SparsePartition(rows[kept][:, columns], weights[kept], labels[kept])
+        whole = search.anew()
+        whole.unexplained = 0
+        partition.improve()
+        whole.polish(partition)
+        search.rounds, search.errors = max(search.rounds, whole.rounds), whole.errors
+        numbers = np.arange(len(partition)) if init is None else partition.numbers
+        solution = rough._replace(partition=partition, numbers=numbers, limits=None)
+        return solution, _numbered(solution, None if init is None else init[:, columns]), columns
+
+
+def _numbered(solution: Solution, init: np.ndarray | None) -> np.ndarray:
+    """The centres in the order of their numbers. One of `init` that has no point stays put."""
+    means = solution.partition.means
     if init is None:
-        solution = find_clusters(points, _bucket_means(sample, heavy.buckets), settings, search)
-        centres = solution.partition.means
-    else:
-        centres = DenseTile(init, plan.scaler).sketch(plan.basis)
-        solution = improve_clusters(points, centres, search)
-        centres[solution.numbers] = solution.partition.means
-    partition = solution.partition
-
-    limit = outlier_limit(partition)
-    misfit_limits, noise_limits = np.full((2, len(centres)), np.inf)
-    if settings.outliers:
-        noise_limits[solution.numbers] = (limit * radii_of(partition.groups)) ** 2
-    elif init is None:
-        misfit_limits = _misfit_limits(partition, outside)
-    labels = np.empty(0, np.int32)
-    if len(centres) > _MANY and partition.points is points and len(sources) == counted.rows:
-        labels = solution.numbers.astype(np.int32)[partition.labels[sources]]
-    round_errors = np.array(search.errors) / plan.scaler.scale**2
-    emit("rounds", errors=round_errors.tolist())
-    return SketchCentres(
-        centres=centres.astype(np.float32),
-        misfit_limits=misfit_limits,
-        noise_limits=noise_limits,
-        labels=labels,
-        cheapest_merge=np.array(partition.merge_worths(1).sum()),
-        outlier_limit=np.array(limit),
-        buckets=heavy.buckets,
-        bucket_counts=heavy.weights,
-        rounds=np.array(search.rounds),
-        round_errors=round_errors,
-        error_curve=solution.curve / plan.scaler.scale**2,
-        clear_k=np.array(solution.clear),
-    )
+        return means
+    centres = np.zeros((max(len(init), solution.numbers.max() + 1), means.shape[1]), np.float32)
+    centres[: len(init)], centres[solution.numbers] = init, means
+    return centres
 
 
-def _bucket_means(sample: Sample, buckets: np.ndarray) -> np.ndarray:
-    """The candidates: a mean for each of the buckets that the sample reaches, in their order."""
-    sums, masses = np.zeros((len(buckets), sample.points.shape[1])), np.zeros(len(buckets))
-    ranks = np.full(max(buckets.max(), sample.codes.max()) + 1, -1, np.int32)
-    ranks[buckets] = np.arange(len(buckets))
-    for codes in sample.codes.T:
-        labels = ranks[codes]
-        weights = np.where(labels < 0, 0, sample.weights)
-        add_rows(frozen(sample.points), labels, weights, sums)
-        masses += np.bincount(np.maximum(labels, 0), weights, len(buckets))
-    return sums[masses > 0] / masses[masses > 0, None] if masses.any() else sample.points[:1]
+def _announcer(plan: Plan) -> Callable[[list[float]], None]:
+    told = time.monotonic()
+
+    def announce(errors: list[float]) -> None:
+        nonlocal told
+        if time.monotonic() - told > SECONDS_BETWEEN_EVENTS:
+            told = time.monotonic()
+            emit("rounds", errors=[error / plan.scaler.scale**2 for error in errors])
+
+    return announce
 
 
 def _misfit_limits(partition: Partition, outside: np.ndarray) -> np.ndarray:
     """Tukey's far fence on the whole rows' squared distances, scaled to each cluster's mean."""
-    squares = partition.residuals + outside[: len(partition.rows)]
+    squares = partition.residuals + outside
     usual = np.bincount(partition.labels, squares * partition.weights) / partition.masses
     lower, upper = np.quantile(squares / np.maximum(usual, 1e-300)[partition.labels], [0.25, 0.75])
     return usual * max(upper + 3 * (upper - lower), 1)

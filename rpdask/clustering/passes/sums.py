@@ -1,4 +1,4 @@
-"""Graph 2: full-width sums for each cluster, with the rows that fit badly summed apart.
+"""The sums pass: full-width sums for each cluster, with the rows that fit badly summed apart.
 
 A cluster can hide from the sketch in a direction that the pilot never saw. Its rows are then far
 from their centre at full width, and their separate sum can still win a centre of its own.
@@ -6,21 +6,22 @@ from their centre at full width, and their separate sum can still win a centre o
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 
 from rpdask.clustering.passes.pilot import Plan
-from rpdask.clustering.passes.search import SketchCentres, outside_sketch
+from rpdask.clustering.passes.sample import draws
+from rpdask.clustering.passes.search import SampleCentres, outside_sketch
 from rpdask.clustering.passes.validity import tile_weights
-from rpdask.clustering.search.groups import Groups, residuals
-from rpdask.clustering.search.ward import WARD_NEIGHBOURS, ward
+from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows
 from rpdask.nearest.centres import Centres
-from rpdask.nearest.neighbours import nearest_neighbours
 from rpdask.nearest.scaling import squared_lengths
-from rpdask.nearest.tiles import DenseTile, Tile, tiles
+from rpdask.nearest.sparse import SparseCentres, stacked, sums_by_label
+from rpdask.nearest.tiles import Tile, tiles
 
 
 @dataclass(frozen=True)
@@ -28,139 +29,147 @@ class Sums:
     """Group j is cluster j; group k + j is its misfits. Only groups that hold rows travel."""
 
     groups: np.ndarray
-    rows: np.ndarray
-    # Columns: weight, squared weight, weighted squared distance to the sketch's centre.
+    # Dense or sparse, as the rows are.
+    rows: Any
+    # Columns: weight, squared weight, weighted squared distance to the sample's centre.
     totals: np.ndarray
 
     @classmethod
-    def zeros(cls, groups: np.ndarray, width: int) -> "Sums":
-        return cls(groups, np.zeros((len(groups), width)), np.zeros((len(groups), 3)))
-
-    @classmethod
     def merge(cls, parts: tuple["Sums", ...]) -> "Sums":
-        groups = np.unique(np.concatenate([part.groups for part in parts]))
-        merged = cls.zeros(groups, parts[0].rows.shape[1])
+        groups, places = np.unique(np.concatenate([p.groups for p in parts]), return_inverse=True)
+        totals = np.concatenate([part.totals for part in parts])
+        totals = np.column_stack([np.bincount(places, column) for column in totals.T])
+        if not isinstance(parts[0].rows, np.ndarray):
+            rows = stacked([part.rows for part in parts])
+            return cls(
+                groups, sums_by_label(rows, places, np.ones(len(places)), len(groups)), totals
+            )
+        merged = cls(groups, np.zeros((len(groups), parts[0].rows.shape[1])), totals)
         for part in parts:
             at = np.searchsorted(groups, part.groups).astype(np.int32)
             add_rows(frozen(part.rows), at, np.ones(len(at)), merged.rows)
-            merged.totals[at] += part.totals
         return merged
+
+
+class Checked(NamedTuple):
+    """A few whole rows in standard coordinates, with their weights and their groups for each k."""
+
+    rows: Any
+    weights: np.ndarray
+    groups: np.ndarray
+
+
+class Summed(NamedTuple):
+    sums: list[Sums]
+    checked: Checked
+
+
+class Placed(NamedTuple):
+    labels: np.ndarray
+    # Squared distances as far as the centres go, and what those leave out.
+    squares: np.ndarray
+    outside: Any = 0
+
+
+class Assigner:
+    """The sample's centres for each k, made ready for blocks of rows where those are."""
+
+    def __init__(self, plan: Plan, searches: list[SampleCentres]) -> None:
+        self.plan, self.searches = plan, searches
+
+    def is_sketch(self, found: SampleCentres) -> bool:
+        return not self.plan.sizes.sparse and found.centres.shape[1] < self.plan.sizes.d
+
+    def place(self, tile: Tile, first: int) -> list[Placed]:
+        """For each k. `first` is the number of the tile's first row."""
+        basis, placed, sketches = self.plan.basis, [], None
+        for found, centres in zip(self.searches, self._prepared, strict=True):
+            if isinstance(centres, SparseCentres):
+                placed.append(Placed(*centres.nearest(tile.standard)))
+                continue
+            points, outside = tile.standard, np.zeros(1)
+            if centres.given.shape[1] < points.shape[1]:
+                points = sketches = tile.sketch(basis) if sketches is None else sketches
+                outside = outside_sketch(np.nan_to_num(tile.norms), sketches, True)
+            if len(labels := found.labels[first : first + len(points)]):
+                squares = squared_lengths(points - centres.given[labels])
+            else:
+                labels, squares = centres.near(points)
+            placed.append(Placed(labels, squares, outside))
+        return placed
+
+    @cached_property
+    def _prepared(self) -> list[Any]:
+        if self.plan.sizes.sparse:
+            return [SparseCentres(found.centres, found.columns) for found in self.searches]
+        # A few centres are cheaper to lift to full width than all rows are to sketch.
+        basis, sketched = self.plan.basis, list(filter(self.is_sketch, self.searches))
+        lifts = sum(len(found.centres) for found in sketched) <= len(basis)
+        lifts = lifts and all(np.isinf(found.noise_limits).all() for found in sketched)
+        return [
+            Centres(found.centres @ basis if lifts and self.is_sketch(found) else found.centres)
+            for found in self.searches
+        ]
+
+
+def sums_graph(rows: da.Array, weights: da.Array | None, assigner: Any) -> da.Array:
+    """`assigner` is a `shared` Assigner."""
+    return tree_reduce(
+        "rpdask-sums", map_rows("rpdask-sums", _sum_block, rows, weights, assigner), _merge
+    )
 
 
 class _Tally:
     """A block's Sums. A group gets its row when it is first seen, since many never are."""
 
-    def __init__(self, groups: int, shape: tuple[int, int]) -> None:
+    def __init__(self, groups: int, shape: tuple[int, int], sparse: bool) -> None:
+        count = min(groups, shape[0])
         self._places, self._used = np.full(groups, -1, np.int32), 0
-        self._sums = Sums.zeros(np.empty(min(groups, shape[0]), np.intp), shape[1])
+        self._groups, self._totals = np.empty(count, np.intp), np.zeros((count, 3))
+        self._rows: Any = 0 if sparse else np.zeros((count, shape[1]))
 
     def add(self, tile: Tile, groups: np.ndarray, weights: np.ndarray, squares: Any) -> None:
-        sums, places = self._sums, self._places[groups]
+        places, count = self._places[groups], len(self._groups)
         if len(new := np.unique(groups[(places < 0) & (weights > 0)])):
             self._places[new] = np.arange(self._used, self._used + len(new))
-            sums.groups[self._places[new]] = new
+            self._groups[self._places[new]] = new
             self._used, places = self._used + len(new), self._places[groups]
         places = np.maximum(places, 0)  # Rows of no weight may go anywhere.
-        tile.add_to(sums.rows, places, weights)
+        if isinstance(self._rows, np.ndarray):
+            add_rows(tile.raw, places, weights, self._rows)
+        else:
+            self._rows = sums_by_label(tile.raw, places, weights, count) + self._rows
         for column, values in enumerate((weights, weights * weights, weights * squares)):
-            sums.totals[:, column] += np.bincount(places, values, len(sums.groups))
+            self._totals[:, column] += np.bincount(places, values, count)
 
     def sums(self) -> Sums:
-        return Sums(*(values[: self._used] for values in vars(self._sums).values()))
+        return Sums(*(each[: self._used] for each in (self._groups, self._rows, self._totals)))
 
 
-@dataclass(frozen=True)
-class Clusters(Groups):
-    # With the masses, these say how many rows effectively stand behind each mean.
-    squared_weights: np.ndarray
-
-
-class Assigner:
-    """The sketch's centres for each k, made ready for blocks of rows where those are."""
-
-    def __init__(self, plan: Plan, searches: list[SketchCentres]) -> None:
-        self.plan, self.searches = plan, searches
-
-    @cached_property
-    def _centress(self) -> list[Centres]:
-        return [Centres(found.centres) for found in self.searches]
-
-    @cached_property
-    def _lifted(self) -> list[Centres]:
-        """A few centres are cheaper to lift to full width than all rows are to sketch."""
-        plan, searches = self.plan, self.searches
-        is_few = sum(len(found.centres) for found in searches) <= len(plan.basis)
-        lifts = is_few and all(np.isinf(found.noise_limits).all() for found in searches)
-        return [Centres(found.centres @ plan.basis) for found in searches if lifts]
-
-    def place(self, tile: Tile, first: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], Any]:
-        """For each k, labels and squared distances; and the squares that those leave out."""
-        if self._lifted and isinstance(tile, DenseTile):
-            return [centres.near(tile.standard) for centres in self._lifted], 0
-        sketches = tile.sketch(self.plan.basis)
-
-        def among(found: SketchCentres, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
-            if not len(found.labels):
-                return centres.near(sketches)
-            labels = found.labels[first : first + len(sketches)]
-            return labels, squared_lengths(sketches - found.centres[labels])
-
-        outside = outside_sketch(np.nan_to_num(tile.norms), sketches, self.plan.basis)
-        return list(map(among, self.searches, self._centress)), outside
-
-
-def sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> list[Sums]:
-    tallies = [_Tally(2 * len(found.centres), block.shape) for found in assigner.searches]
-    for part, tile in tiles(block, assigner.plan.scaler):
-        counted = tile_weights(start, part, weights, tile.norms)
-        places, outside = assigner.place(tile, start + part.start)
-        for found, tally, (labels, squares) in zip(assigner.searches, tallies, places, strict=True):
-            kept = np.where(squares > found.noise_limits[labels], 0, counted)
-            squares = squares + outside
+def _sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> Summed:
+    plan, searches = assigner.plan, assigner.searches
+    tallies = [_Tally(2 * len(found.centres), block.shape, plan.sizes.sparse) for found in searches]
+    stream, checked = draws(start, plan.seed, purpose=7), []
+    for part, tile in tiles(block, plan.scaler):
+        masses = tile_weights(start, part, weights, tile.norms) / plan.unit_weight
+        some = np.flatnonzero(stream.random(len(masses)) < plan.sizes.checked_rows / plan.sizes.n)
+        their_groups = []
+        for found, tally, placed in zip(
+            searches, tallies, assigner.place(tile, start + part.start), strict=True
+        ):
+            labels, squares = placed.labels, placed.squares + placed.outside
+            kept = np.where(placed.squares > found.noise_limits[labels], 0, masses)
             groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_limits[labels])
             tally.add(tile, groups, kept, squares)
-    return [tally.sums() for tally in tallies]
+            their_groups.append(np.where(kept[some] > 0, groups[some], -1))
+        checked.append(Checked(tile.standard[some], masses[some], np.array(their_groups).T))
+    return Summed([tally.sums() for tally in tallies], _joined(checked))
 
 
-def merge_sums(parts: list[list[Sums]]) -> list[Sums]:
-    return [Sums.merge(same_k) for same_k in zip(*parts, strict=True)]
+def _merge(parts: list[Summed]) -> Summed:
+    same_k = zip(*(part.sums for part in parts), strict=True)
+    return Summed(list(map(Sums.merge, same_k)), _joined([part.checked for part in parts]))
 
 
-def finish_sums(merged: list[Sums], assigner: Assigner, targets: tuple[int, ...]) -> list[Clusters]:
-    plan, searches = assigner.plan, assigner.searches
-    triples = zip(merged, searches, targets, strict=True)
-    return [_clusters(sums, plan, found, target) for sums, found, target in triples]
-
-
-def _clusters(sums: Sums, plan: Plan, found: SketchCentres, target: int) -> Clusters:
-    scaler, k = plan.scaler, len(found.centres)
-    if (np.diff(sums.groups) < 0).any():  # A lone block's, which no merge has sorted.
-        sums = Sums.merge((sums,))
-    targets = (found.centres @ plan.basis if len(plan.basis) else found.centres).astype(float)
-    masses, squared_weights, squares = sums.totals.T
-    means, owners = sums.rows / masses[:, None], sums.groups % k
-    shifts = residuals(scaler.standard(means), targets, owners.astype(np.int32))
-    parts = Groups(means, masses, np.maximum(squares - masses * shifts, 0) / scaler.scale**2)
-
-    # Misfits go back to their cluster unless they could be worth more than two clusters are.
-    labels = np.unique(owners, return_inverse=True)[1]
-    whole = parts.pooled(labels)
-    cost = (whole.errors - np.bincount(labels, parts.errors)) * scaler.scale**2
-    floor = found.cheapest_merge if len(whole) >= target else 0
-    apart = (sums.groups >= k) & (cost[labels] > floor) & (np.bincount(labels)[labels] > 1)
-    targets /= scaler.scale
-    targets += scaler.origin
-    if apart.any():
-        labels[apart] = len(whole) + np.arange(apart.sum())
-        groups = parts.pooled(labels).standard(scaler)
-        # Sketches tell well enough which merges are worth weighing at full width.
-        sketches = groups.means @ plan.basis.T if len(plan.basis) else groups.means
-        neighbours = nearest_neighbours(sketches, WARD_NEIGHBOURS)
-        labels = ward(groups, target, neighbours).mapping[labels]
-        whole = parts.pooled(labels)
-        idle = np.delete(targets, owners, axis=0)[: max(k - len(whole), 0)]
-        whole = Groups.stack([whole, Groups.of_rows(idle, np.zeros(len(idle)))])
-    else:
-        # A centre that attracted no row stays where it was, and keeps its number.
-        whole, labels = whole.placed(np.unique(owners), targets), owners
-    return Clusters(**vars(whole), squared_weights=np.bincount(labels, squared_weights, len(whole)))
+def _joined(parts: list[Checked]) -> Checked:
+    return Checked(*(stacked(list(each)) for each in zip(*parts, strict=True)))

@@ -20,6 +20,9 @@ _VALLEY = 0.7
 _PAIRS = 32
 # Data that keeps this share of a Gaussian's error, give or take chance, is one cluster.
 _GAUSSIAN = 0.97
+# A column with fewer evenly spaced values holds categories, not a rounded measure. So many
+# points are looked at to count them.
+_LEAST_LEVELS, _FAIR = 5, 4096
 
 
 class Choice(NamedTuple):
@@ -31,10 +34,11 @@ class Choice(NamedTuple):
 
 def choose_k(points: Groups, seeds: np.ndarray, search: Search) -> Choice:
     """The greatest k that shows both a jump and a valley. Failing that, 1 or the curve's bend."""
+    given, points = points, _dithered(points, search.rng)
     top = max(len(points) // _POINTS_PER_GROUP, min(len(points), _LADDER[0]))
     curve, best, rungs = np.empty(0), None, []
     for size in np.unique(np.minimum(_LADDER, top)).tolist():
-        rung = search.anew(_RUNG_ROUNDS).from_seeds(points, seeds[: 2 * size], size)
+        rung = search.anew(_RUNG_ROUNDS).from_seeds(points, seeds, 2 * size, size)
         rungs.append(rung)
         merges = ward(rung.groups, 1)
         errors = (rung.error + np.cumsum([0, *merges.added_errors]))[::-1] / rung.masses.sum()
@@ -46,10 +50,25 @@ def choose_k(points: Groups, seeds: np.ndarray, search: Search) -> Choice:
                 break
     curve = np.minimum.accumulate(curve) + search.unexplained
     if best:
-        return Choice(search.settle(best, len(best)), True, curve)
+        return Choice(search.settle(Partition(given, best.labels), len(best)), True, curve)
     one_blob = _like_a_gaussian(rungs[min(1, len(rungs) - 1)], search.anew())
     k = 1 if one_blob else _bend(curve)
-    return Choice(search.settle(next(r for r in rungs if len(r) >= k), k), one_blob, curve)
+    return Choice(search.from_seeds(given, seeds, 2 * k, k), one_blob, curve)
+
+
+def _dithered(points: Groups, rng: np.random.Generator) -> Groups:
+    """Values that were recorded in round steps are spread over them, or each would be a cluster."""
+    steps, some = np.zeros(points.means.shape[1], np.float32), np.sort(points.means[:_FAIR], axis=0)
+    rises = np.diff(some, axis=0)
+    levels = np.count_nonzero(rises, axis=0) + 1
+    for column in np.flatnonzero((levels >= _LEAST_LEVELS) & (2 * levels <= len(some))):
+        gaps = rises[:, column][rises[:, column] > 0]
+        is_even = np.mean(gaps < 1.01 * gaps.min()) >= 0.5
+        steps[column] = gaps.min() * is_even
+    if not steps.any():
+        return points
+    noise = (rng.random(points.means.shape, np.float32) - 0.5) * steps
+    return Groups(points.means + noise, points.masses, points.errors)
 
 
 def _jumps(worths: np.ndarray, above: int) -> list[int]:
@@ -97,7 +116,7 @@ def _like_a_gaussian(partition: Partition, search: Search) -> bool:
     twin = (search.rng.standard_normal((len(rows), len(spreads))) * spreads).astype(np.float32)
     k = min(len(partition), max(len(rows) // 16, 1))
     errors = [
-        search.anew().from_seeds(Groups.of_rows(data, weights), data[:k], k).error
+        search.anew().from_seeds(Groups.of_rows(data, weights), data[:k], k, k).error
         for data in (rows, twin)
     ]
     return errors[0] >= (_GAUSSIAN - 2.5 / np.sqrt(len(rows))) * errors[1]

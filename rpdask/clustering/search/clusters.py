@@ -1,6 +1,6 @@
-"""From weighted points to centres, as the settings ask."""
+"""From weighted points to clusters, as the settings ask."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,40 +10,62 @@ from rpdask.clustering.search.noise import without_noise
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.settings import Settings
-from rpdask.nearest.ranking import two_nearest
+from rpdask.clustering.sizes import seed_count
+from rpdask.nearest.centres import Centres
 
-# With k unknown, noise is told apart as if there were this many clusters.
-_NOISE_K = 1024
+# With k unknown, noise is told apart as if there were a cluster for so many points, up to a limit.
+_NOISE_POINTS, _NOISE_K = 64, 1024
 
 
 class Solution(NamedTuple):
-    partition: Partition
+    partition: Any
     # The cluster number of each part of the partition. A user's centre may attract no point.
     numbers: np.ndarray
     clear: bool = True
     curve: np.ndarray = np.empty(0)
+    # For each part, the squared distance past which a point does not count towards its centre.
+    limits: np.ndarray | None = None
 
 
 def find_clusters(
     points: Groups, seeds: np.ndarray, settings: Settings, search: Search
 ) -> Solution:
     """With `settings.outliers`, the partition leaves the noise out."""
-    k = settings.n_clusters
+    k, count = settings.n_clusters, seed_count(settings)
     if k == "auto":
         if settings.outliers:
-            points = without_noise(
-                points, seeds, min(_NOISE_K, len(points) // 64 + 1), search
-            ).points
+            guess = min(_NOISE_K, len(points) // _NOISE_POINTS + 1)
+            points = without_noise(points, seeds, count, guess, search, is_known=False).points
         partition, clear, curve = choose_k(points, seeds, search)
         return Solution(partition, np.arange(len(partition)), clear, curve)
     if settings.outliers:
-        partition = search.settle(without_noise(points, seeds, k, search), k)
+        partition = search.settle(without_noise(points, seeds, count, k, search), k)
     else:
-        partition = search.from_seeds(points, seeds, k)
+        partition = search.from_seeds(points, seeds, count, k)
     return Solution(partition, np.arange(len(partition)))
 
 
-def improve_clusters(points: Groups, centres: np.ndarray, search: Search) -> Solution:
-    """Improve a user's centres, keeping their numbers."""
-    labels = two_nearest(points.means, centres).ids[:, 0]
-    return Solution(search.polish(Partition(points, labels)), np.unique(labels))
+def improve_clusters(points: Groups, centres: np.ndarray, k: int, search: Search) -> Solution:
+    """Improve a user's centres, keeping their numbers, and add any that k asks for."""
+    labels = Centres(centres).near(points.means)[0]
+    partition, numbers = Partition(points, labels), np.unique(labels)
+    if k > len(centres):
+        partition = search.adjust(partition, len(numbers) + k - len(centres), swap=False)
+        places = inherited_numbers(partition.means, centres[numbers])
+        return Solution(partition, np.append(numbers, np.arange(len(centres), k))[places])
+    return Solution(search.polish(partition), numbers)
+
+
+def inherited_numbers(means: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """A number below len(means) for each mean: that of the earlier centre nearest it, if free."""
+    numbers = np.full(len(means), -1)
+    waiting = np.arange(min(len(earlier), len(means)))
+    while len(waiting):
+        free = np.flatnonzero(numbers < 0)
+        wanted, squares = Centres(means[free]).near(earlier[waiting].astype(np.float32))
+        closest_first = np.argsort(squares, kind="stable")
+        winners = closest_first[np.unique(wanted[closest_first], return_index=True)[1]]
+        numbers[free[wanted[winners]]] = waiting[winners]
+        waiting = np.delete(waiting, winners)
+    numbers[numbers < 0] = np.arange(len(earlier), len(means))
+    return numbers

@@ -23,7 +23,7 @@ class Groups:
 
     @classmethod
     def of_rows(cls, rows: np.ndarray, weights: np.ndarray) -> "Groups":
-        return cls(rows, weights, np.zeros(len(rows)))
+        return cls(rows, weights, np.zeros(len(weights)))
 
     @classmethod
     def stack(cls, parts: Sequence[Any]) -> "Groups":
@@ -31,7 +31,7 @@ class Groups:
         return cls(*map(np.concatenate, fields))
 
     def __len__(self) -> int:
-        return len(self.means)
+        return len(self.masses)
 
     def __getitem__(self, which: Any) -> "Groups":
         return Groups(self.means[which], self.masses[which], self.errors[which])
@@ -56,6 +56,17 @@ class Groups:
         means = means_by_label(self.means, labels, self.masses, masses)
         errors = self.errors + self.masses * residuals(self.means, means, labels)
         return Groups(means, masses, np.bincount(labels, errors))
+
+
+def components(
+    starts: np.ndarray, ends: np.ndarray, count: int, connection: str = "weak"
+) -> np.ndarray:
+    """A label for each of `count` things, shared by those that the edges join."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(count, count))
+    return connected_components(graph, connection=connection)[1]
 
 
 def means_by_label(

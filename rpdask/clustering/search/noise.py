@@ -1,17 +1,33 @@
 """Telling rows that belong to a cluster from rows that belong to none."""
 
+from typing import Any
+
 import numpy as np
 
-from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.groups import Groups, components
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
+from rpdask.nearest.ranking import members_of, two_nearest
+from rpdask.nearest.scaling import squared_lengths
 
-# Standard deviations past which a row, or a whole cluster's radius, is out of the ordinary.
-_ROW_LIMIT, _CLUSTER_LIMIT = 3.5, 5.0
-# Radii within this factor of the usual one are never out of the ordinary.
+# Standard deviations past which a row is out of the ordinary.
+_ROW_LIMIT = 3.5
+# Radii within this factor of each other are alike.
 _ALIKE = 1.08
 # A cluster needs this many rows before its own radius is trusted.
 _FEW_ROWS = 4
+# Points come in a scrambled order, so this many of the first are a fair sample.
+_FAIR = 8192
+# Two cells touch if this share of each lies within this part of the way from border to centre,
+_TOUCHING, _BORDER = 0.02, 0.25
+# and are pieces of one thing if their radii are also within this factor.
+_SIMILAR = 1.5
+# A thing covers a centre that lies within this many of its squared radii.
+_COVERS = 1.25
+# Noise lies around the clusters. What is this many squared radii from their middle is no noise.
+_OFF_CENTRE = 0.3
+# Trimming ends when a step finds less than this share of noise, or after so many steps.
+_CLEAN, _MOST_TRIMS = 0.005, 6
 
 
 def score_radii(radii: np.ndarray, masses: np.ndarray) -> np.ndarray:
@@ -20,39 +36,40 @@ def score_radii(radii: np.ndarray, masses: np.ndarray) -> np.ndarray:
     return np.maximum(radii, 0.1 * usual or np.finfo(np.float32).tiny)
 
 
-def radii_of(groups: Groups) -> np.ndarray:
-    return score_radii(np.sqrt(groups.errors / groups.masses), groups.masses)
+def radii_of(partition: Any) -> np.ndarray:
+    return score_radii(np.sqrt(partition.errors / partition.masses), partition.masses)
 
 
-def outlier_limit(partition: Partition) -> float:
+def outlier_limit(partition: Any) -> float:
     """The score, distance over radius, that ordinary rows stay under.
 
     The power 2/3 makes a Gaussian cluster's scores normal in any dimension (Wilson and Hilferty,
     1931). Their spread is read from the lower half, which outliers cannot touch.
     """
-    # Points come in a scrambled order, so the first few thousand are a fair sample.
-    some = slice(8192)
+    some = slice(_FAIR)
     squares = partition.residuals[some] + partition.points.errors[some] / partition.weights[some]
-    roots = np.cbrt(squares / radii_of(partition.groups)[partition.labels[some]] ** 2)
+    roots = np.cbrt(squares / radii_of(partition)[partition.labels[some]] ** 2)
     low, middle = (_quantile(roots, partition.weights[some], share) for share in (0.159, 0.5))
     return max(middle + _ROW_LIMIT * (middle - low), _ALIKE) ** 1.5
 
 
-def without_noise(points: Groups, seeds: np.ndarray, k: int, search: Search) -> Partition:
-    """A partition, with clusters to spare, of the points that are not noise.
+def without_noise(
+    points: Groups, seeds: np.ndarray, count: int, k: int, search: Search, is_known: bool = True
+) -> Partition:
+    """A partition, with cells to spare, of the points that are not noise.
 
-    The spare clusters soak the noise up, and give themselves away by being wide or tiny.
+    The spare cells soak the noise up, and give themselves away: they are tiny, or they spread
+    over tighter ones. Width alone proves nothing, since clusters differ in it.
     """
     size = min(k + k // 2 + 4, max(k, len(points) // (2 * _FEW_ROWS)))
-    partition = search.anew().from_seeds(points, seeds, size)
-    for _ in range(6):
-        radii = radii_of(partition.groups)
-        is_noise = _noise_clusters(partition, radii)
-        reaches = np.where(is_noise, -1, (outlier_limit(partition) * radii) ** 2)
+    partition = search.anew().from_seeds(points, seeds, count, size)
+    for _ in range(_MOST_TRIMS):
+        is_noise = _noise_cells(partition, k if is_known else 0)
+        reaches = np.where(is_noise, -1, (outlier_limit(partition) * radii_of(partition)) ** 2)
         kept = partition.residuals <= reaches[partition.labels]
         if kept.sum() < k or partition.weights[kept].sum() < points.masses.sum() / 2:
             break
-        is_clean = partition.masses[is_noise].sum() <= 0.005 * partition.masses.sum()
+        is_clean = partition.masses[is_noise].sum() <= _CLEAN * partition.masses.sum()
         partition = Partition(partition.points[kept], partition.labels[kept])
         if is_clean:
             break
@@ -60,17 +77,56 @@ def without_noise(points: Groups, seeds: np.ndarray, k: int, search: Search) -> 
     return partition
 
 
-def _noise_clusters(partition: Partition, radii: np.ndarray) -> np.ndarray:
-    # A mean sits closer to its own few rows than it would to new ones.
-    counts = np.bincount(partition.labels)
-    logs = np.log(radii * np.sqrt((counts + 1) / np.maximum(counts - 1, 1)))
-    usual = _quantile(logs, partition.masses, 0.5)
-    spread = 1.48 * _quantile(np.abs(logs - usual), partition.masses, 0.5)
-    wide = logs - usual > max(_CLUSTER_LIMIT * spread, np.log(_ALIKE))
-    lone = counts < _FEW_ROWS
-    return wide | (
-        lone & (partition.masses < 0.1 * _quantile(partition.masses, partition.masses, 0.5))
+def _noise_cells(partition: Partition, k: int) -> np.ndarray:
+    """Where k clusters are asked for, the likeliest k things are never called noise."""
+    counts, masses = np.bincount(partition.labels), partition.masses
+    is_lone = (counts < _FEW_ROWS) & (masses < 0.1 * _quantile(masses, masses, 0.5))
+    radii = _median_radii(partition, counts)
+    labels = _things(partition, radii)
+    things = partition.groups.pooled(labels)
+    # Stray rows widen a thing's own error, so it is rebuilt from its cells' median radii.
+    cells = Groups(partition.means, masses, masses * radii**2).pooled(labels)
+    squares, cell_radii = (
+        cells.errors / cells.masses,
+        np.bincount(labels, masses * radii) / things.masses,
     )
+    is_noise = np.zeros(len(things), bool)
+    for thing in np.flatnonzero(things.masses < masses.sum() / 2):
+        tighter = (radii * _ALIKE < cell_radii[thing]) & ~is_lone & (labels != thing)
+        gaps = squared_lengths(partition.means[tighter] - things.means[thing])
+        is_noise[thing] = (gaps < _COVERS * squares[thing]).any()
+    is_cluster = ~is_noise & (np.bincount(labels, ~is_lone) > 0)
+    if 0 < is_cluster.sum() < k:
+        middle = things.means[is_cluster].mean(axis=0)
+        offsets = np.where(is_noise, squared_lengths(things.means - middle), 0) / (squares + 1e-300)
+        likeliest = np.argsort(-offsets)[: k - is_cluster.sum()]
+        is_noise[likeliest[offsets[likeliest] > _OFF_CENTRE]] = False
+    return is_noise[labels] | is_lone
+
+
+def _median_radii(partition: Partition, counts: np.ndarray) -> np.ndarray:
+    squares = partition.residuals + partition.points.errors / partition.weights
+    order = np.lexsort([squares, partition.labels])
+    medians = squares[order[members_of(partition.labels)[1][:-1] + counts // 2]]
+    # A mean sits closer to its own few rows than it would to new ones.
+    return np.sqrt(medians * (counts + 1) / np.maximum(counts - 1, 1))
+
+
+def _things(partition: Partition, radii: np.ndarray) -> np.ndarray:
+    """A label for each cell, shared by cells of similar radius with no gap between them."""
+    k, means = len(partition), partition.means
+    ids, squares = two_nearest(partition.rows, means)
+    pairs, places = np.unique(ids.astype(np.int64) @ [k, 1], return_inverse=True)
+    own, other = np.divmod(pairs, k)
+    gaps = squared_lengths(means[own] - means[other])
+    at_border = squares[:, 1] - squares[:, 0] < _BORDER * gaps[places]
+    shares = np.bincount(places, at_border * partition.weights) / partition.masses[own]
+    touches = (shares > _TOUCHING) & np.isin(other * k + own, pairs[shares > _TOUCHING])
+    narrow, wide = np.sort([radii[own], radii[other]], axis=0)
+    # In many dimensions, few rows lie at a border even between the halves of one blob.
+    overlaps = gaps < narrow**2 / 2
+    linked = (touches | overlaps) & (wide < _SIMILAR * narrow)
+    return components(own[linked], other[linked], k)
 
 
 def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:

@@ -31,7 +31,7 @@ class Partition:
         self.means = means_by_label(self.rows, self.labels, self.weights, self.masses)
         self._neighbours: np.ndarray | None = None
         self._residuals: np.ndarray | None = None
-        self.error = float(self.groups.errors.sum())
+        self.error = float(self.errors.sum())
 
     @classmethod
     def around(cls, centres: np.ndarray, points: Groups) -> "Partition":
@@ -54,9 +54,12 @@ class Partition:
         return self._residuals
 
     @property
+    def errors(self) -> np.ndarray:
+        return np.bincount(self.labels, self.residuals * self.weights + self.points.errors)
+
+    @property
     def groups(self) -> Groups:
-        errors = np.bincount(self.labels, self.residuals * self.weights + self.points.errors)
-        return Groups(self.means, self.masses, errors)
+        return Groups(self.means, self.masses, self.errors)
 
     @property
     def neighbours(self) -> np.ndarray:

@@ -8,12 +8,13 @@ from rpdask.kernels.kmeans.moves import try_splits
 from rpdask.kernels.kmeans.ward import worth
 from rpdask.nearest.ranking import members_of
 
+# The share of points that count as fitting badly, and the most groups that are made of them.
 _MISFIT_SHARE = 0.1
 _MOST_MISFIT_GROUPS = 512
 
 
 class Splits:
-    """Offer j is worth gains[j]. Splits come first, one for each cluster."""
+    """Split j is worth gains[j]. Halves come first, one for each cluster, and then misfits."""
 
     def __init__(self, partition: Partition, rng: np.random.Generator) -> None:
         self.partition = partition
@@ -30,7 +31,7 @@ class Splits:
         return chosen[self.gains[chosen] > 0]
 
     def taken(self, chosen: np.ndarray) -> Partition:
-        """A new partition with a cluster for each chosen offer."""
+        """A new partition with a cluster for each chosen split."""
         old = self.partition
         numbers = np.full(len(self.gains) + 1, -1, np.int32)
         numbers[chosen] = len(old) + np.arange(len(chosen))
@@ -39,6 +40,19 @@ class Splits:
             new = numbers[takers]
             labels = np.where(new < 0, labels, new)
         return Partition(old.points, labels)
+
+
+def subdivided(partition: Partition, count: int, rng: np.random.Generator) -> Partition:
+    """Up to `count` cells, each inside one cluster."""
+    while len(partition) < count:
+        leavers, gains = _splits(partition, rng)
+        # The best half at most, so that the best of their halves can be split before the rest.
+        chosen = np.argsort(-gains, kind="stable")[: min(count - len(gains), len(gains) // 2 + 1)]
+        if not len(chosen := chosen[gains[chosen] > 0]):
+            break
+        labels = partition.labels + len(gains) * np.isin(leavers, chosen)
+        partition = Partition(partition.points, labels)
+    return partition
 
 
 def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -5,32 +5,56 @@ as in Fritzke's breathing k-means (2020), which escapes minima that rounds canno
 are cheap, centres are also thrown elsewhere at random, as in Fränti's random swap (2018).
 """
 
+from collections.abc import Callable
 from copy import copy
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.splits import Splits
+from rpdask.nearest.centres import Centres
 
-# The first stage sees this many points for each cluster, and at least this many in all.
+AnyPartition = TypeVar("AnyPartition")
+
+# A first stage sees this many points for each cluster, and at least this many in all.
 _FEW_PER_CLUSTER, _FEW = 32, 4096
+# After it, a seed this many times as far from its centre as is usual, squared, gets a cluster.
+_UNSERVED = 2.0
 # The share of points, those that fit worst, that look at every cluster when clusters change.
-_FAR = 0.1
-# An offer worth less than the first share of a merge is not tried; one past the second is kept.
+# Looking costs in proportion to the clusters, so past this many the share falls.
+_FAR, _FAR_CLUSTERS = 0.1, 1024
+# Rounds end when one saves less than this share of the error: last of all, and on the way there.
+_CONVERGED, _ROUGHLY = 5e-5, 1e-3
+# Rounds after a resize, after a swap's splits, after its merges, and after a throw.
+_RESIZE_ROUNDS, _SPLIT_ROUNDS, _MERGE_ROUNDS, _THROW_ROUNDS = 3, 2, 4, 16
+# A split worth less than the first share of a merge is not tried; one past the second is kept.
 _HOPELESS, _CLEAR = 0.15, 1.5
-# A swap that saves less than this share of the error has failed.
-_LEAST_SAVED = 3e-4
+# A swap that saves less than the first share of the error has failed. One that saves the second
+# is followed by another even where rounds have run out, or clusters are many.
+_LEAST_SAVED, _MUCH_SAVED = 3e-4, 0.01
 # Failures are put up with until their rounds would add up to this many multiply-adds.
 _PATIENCE = 4e7
-_MOST_FAILURES, _MOST_SWAPS, _SWAPPED_CLUSTERS = 12, 24, 16_000
+_MOST_FAILURES, _MOST_SWAPS = 12, 24
+# Among thousands of clusters some split always stands out, so after this many only savings count.
+_SWAPPED_CLUSTERS = 16_000
 
 
 class Search:
-    """Stops refining after `max_rounds`. `unexplained` is error that no centre here can remove."""
+    """Stops refining after `max_rounds`. `unexplained` is error that no centre here can remove.
 
-    def __init__(self, seed: int, max_rounds: int, unexplained: float = 0.0) -> None:
-        self.max_rounds, self.unexplained = max_rounds, unexplained
+    `watch` is called with `errors` whenever they grow.
+    """
+
+    def __init__(
+        self,
+        seed: int,
+        max_rounds: int,
+        unexplained: float = 0.0,
+        watch: Callable[[list[float]], None] | None = None,
+    ) -> None:
+        self.max_rounds, self.unexplained, self.watch = max_rounds, unexplained, watch
         self.rng = np.random.default_rng([seed, 3])
         self.rounds = 0
         # The error for a unit of weight as the last stage's k clusters improve.
@@ -43,42 +67,35 @@ class Search:
         fresh.max_rounds = min(self.max_rounds, max_rounds or self.max_rounds)
         return fresh
 
-    def from_seeds(self, points: Groups, seeds: np.ndarray, k: int) -> Partition:
-        """Any stretch of `points` must be a fair sample of them."""
+    def from_seeds(self, points: Groups, seeds: np.ndarray, count: int, k: int) -> Partition:
+        """Start from the first `count` seeds. The others stand by for places that those miss.
+
+        Any stretch of `points` must be a fair sample of them.
+        """
         few = max(_FEW_PER_CLUSTER * k, _FEW)
-        staged = len(points) >= 2 * few
-        partition = Partition.around(seeds, points[:few] if staged else points)
+        is_staged = len(points) >= 2 * few and self.max_rounds > 0
+        partition = Partition.around(seeds[:count], _coreset(points, few) if is_staged else points)
         # Seeds that are too few will be split, which moves most points again.
-        self._converge(partition, 0, 1, far=1 if 2 * len(seeds) >= k else 0)
-        if staged:
+        self._converge(partition, 0, 1, far=1 if 2 * count >= k else 0)
+        if is_staged:
             partition = self._swap(self._resize(partition, k))
-            if len(partition) == k and self._spent:
-                return partition
-            partition = Partition.around(partition.means, points)
+            centres = np.concatenate([partition.means, _unserved(seeds[count:], partition)])
+            partition = Partition.around(centres, points)
         return self.settle(partition, k)
 
     def settle(self, partition: Partition, k: int) -> Partition:
         """The best k clusters that swaps and rounds reach from `partition`."""
         return self.polish(self._swap(self._resize(partition, k)))
 
-    def polish(self, partition: Partition) -> Partition:
-        """Rounds alone, so that every cluster keeps its number."""
-        self._converge(partition, 5e-5, self.max_rounds, _FAR, record=True)
-        return partition
+    def adjust(self, partition: Partition, k: int, swap: bool) -> Partition:
+        """k clusters near those of `partition`: only changes that save much are made."""
+        partition = self._resize(partition, k)
+        return self._swap(partition, cautious=True) if swap else partition
 
-    def roughly(self, points: Groups, count: int) -> Partition:
-        """At most `count` tight groups, for when they need not be the best ones."""
-        seeds = points.means[self.rng.choice(len(points), count * 3 // 4, replace=False)]
-        partition = Partition.around(seeds, points)
-        for _ in range(_MOST_SWAPS):
-            # An offer worth more than a whole group's error parts clusters that must not mix.
-            splits = Splits(partition, self.rng)
-            chosen = np.flatnonzero(splits.gains > partition.error / len(partition))
-            if not len(chosen):
-                break
-            partition = splits.taken(chosen)
-        partition.improve(far=1)
-        return partition.shrunk(count)
+    def polish(self, partition: AnyPartition) -> AnyPartition:
+        """Rounds alone, so that every cluster keeps its number."""
+        self._converge(partition, _CONVERGED, self.max_rounds, _FAR, record=True)
+        return partition
 
     @property
     def _spent(self) -> bool:
@@ -94,13 +111,14 @@ class Search:
 
     def _record(self, partition: Partition) -> None:
         self.errors.append(partition.error / partition.masses.sum() + self.unexplained)
+        if self.watch:
+            self.watch(self.errors)
 
     def _converge(
-        self, partition: Partition, enough: float, most: int, far: float = 0, record: bool = False
+        self, partition: Any, enough: float, most: int, far: float = 0, record: bool = False
     ) -> None:
         """Up to `most` rounds, until one saves no more than the share `enough` of the error."""
-        # Looking at every cluster costs in proportion to their number.
-        far = far if far == 1 else far * min(1, 1024 / len(partition))
+        far = far if far == 1 else far * min(1, _FAR_CLUSTERS / len(partition))
         for _ in range(min(most, self.max_rounds - self.rounds)):
             saved, far = partition.improve(far), 0
             self.rounds += 1
@@ -119,7 +137,7 @@ class Search:
             gains = splits.gains[chosen]
             weak = gains[min(len(partition) // 4, len(gains) - 1)] / 4
             grown = splits.taken(chosen[gains >= weak])
-            if len(grown) <= len(partition):  # Misfits can empty a cluster; a split cannot.
+            if len(grown) <= len(partition):  # Misfits can empty a cluster; halving cannot.
                 grown = splits.taken(np.argsort(splits.gains[: len(partition)])[-1:])
             if len(grown) <= len(partition):
                 return partition
@@ -128,46 +146,74 @@ class Search:
         partition = partition.shrunk(k)
         self.errors = []
         self._record(partition)
-        self._converge(partition, 1e-3, self._spare(3), record=True)
+        self._converge(partition, _ROUGHLY, self._spare(_RESIZE_ROUNDS), record=True)
         return partition
 
-    def _swap(self, partition: Partition) -> Partition:
+    def _swap(self, partition: Partition, cautious: bool = False) -> Partition:
         k, failures = len(partition), 0
         patience = np.clip(_PATIENCE / (partition.rows.size * k), 1, _MOST_FAILURES)
         for swap in range(1, _MOST_SWAPS + 1):
-            if self._spent or failures >= patience or k == 1:
+            if failures >= patience or k == 1:
                 break
-            is_clear = False
-            if failures % 3:
-                trial = self._thrown(partition)
+            is_wary = cautious or self._spent
+            if failures % 3 and not is_wary:
+                trial, is_clear = self._thrown(partition), False
+            elif swapped := self._split_and_merged(partition, is_wary):
+                trial, is_clear = swapped
             else:
-                splits = Splits(partition, self.rng)
-                chosen = splits.best(max(min(k // 2, 512), k // 8, min(k - 1, 4)))
-                gains, costs = splits.gains[chosen], partition.merge_worths(len(chosen))
-                if not (gains > _HOPELESS * costs).any():
-                    break
-                # A rare cluster is kept even where halving a heavy one would save more error.
-                is_clear = gains[0] > _CLEAR * costs[0]
-                trial = splits.taken(chosen[: max(2 * (gains > costs).sum(), k // 10, 4)])
-                self._converge(trial, 1e-3, max(self._spare(2), 1), _FAR)
-                trial = trial.shrunk(k)
-                self._converge(trial, _LEAST_SAVED, max(self._spare(4), 1))
+                break
             saved = self._share(partition.error - trial.error, partition)
             if len(trial) == k and (saved > 0 or is_clear):
                 partition = trial
             self._record(partition)
             failures += saved < _LEAST_SAVED and not is_clear
-            # Among thousands of clusters some offer always stands out, so only savings count.
-            if swap * k > _SWAPPED_CLUSTERS and saved < 0.01:
+            is_last = swap * k > _SWAPPED_CLUSTERS or (is_wary and not is_clear)
+            if is_last and saved < _MUCH_SAVED:
                 break
         return partition
 
+    def _split_and_merged(
+        self, partition: Partition, is_wary: bool
+    ) -> tuple[Partition, bool] | None:
+        """If wary, only splits that plainly beat a merge. Also says whether the best one does."""
+        k, splits = len(partition), Splits(partition, self.rng)
+        chosen = splits.best(max(min(k // 2, 512), k // 8, min(k - 1, 4)))
+        gains, costs = splits.gains[chosen], partition.merge_worths(len(chosen))
+        if not (gains > (_CLEAR if is_wary else _HOPELESS) * costs).any():
+            return None
+        winners = (gains > costs).sum()
+        trial = splits.taken(chosen[: winners if is_wary else max(2 * winners, k // 10, 4)])
+        self._converge(trial, _ROUGHLY, max(self._spare(_SPLIT_ROUNDS), 1), _FAR)
+        trial = trial.shrunk(k)
+        self._converge(trial, _LEAST_SAVED, max(self._spare(_MERGE_ROUNDS), 1))
+        # A rare cluster is kept even where halving a heavy one would save more error.
+        return trial, gains[0] > _CLEAR * costs[0]
+
     def _thrown(self, partition: Partition) -> Partition:
-        """A few centres restart at random points, the likelier the worse those fit."""
-        centres, odds = partition.means.copy(), partition.weights * partition.residuals
+        """Up to three centres restart at random points, the likelier the worse those fit."""
+        centres, odds = partition.means.copy(), np.cumsum(partition.weights * partition.residuals)
         count = self.rng.integers(1, min(len(centres), 3) + 1)
-        points = np.searchsorted(np.cumsum(odds), self.rng.random(count) * odds.sum() * 0.999999)
+        points = np.searchsorted(odds, self.rng.random(count) * odds[-1])
         centres[self.rng.choice(len(centres), count, replace=False)] = partition.rows[points]
         trial = Partition.around(centres, partition.points)
-        self._converge(trial, _LEAST_SAVED, 16)
+        self._converge(trial, _LEAST_SAVED, _THROW_ROUNDS)
         return trial
+
+
+def _coreset(points: Groups, size: int) -> Groups:
+    """About `size` points that stand for all: the first ones, and any with much of the error."""
+    errors = points.masses * np.einsum("ij,ij->i", points.means, points.means)
+    chances = np.clip(size / 2 * errors / (errors.sum() or 1), size / len(points), 1)
+    kept = np.flatnonzero(np.arange(len(points)) < chances * len(points))
+    return Groups(
+        points.means[kept], *(v[kept] / chances[kept] for v in (points.masses, points.errors))
+    )
+
+
+def _unserved(seeds: np.ndarray, partition: Partition) -> np.ndarray:
+    """The first seeds, up to two for each cluster, that lie far from every centre."""
+    if not len(seeds):
+        return seeds
+    squares = Centres(partition.means).near(seeds)[1]
+    usual = np.quantile(partition.residuals, 0.5, weights=partition.weights, method="inverted_cdf")
+    return seeds[squares > _UNSERVED * usual][: 2 * len(partition)]

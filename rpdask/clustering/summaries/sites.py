@@ -1,5 +1,6 @@
-"""Clustering by way of summaries: from separate sites, or from a stream of batches."""
+"""Separate sites: each boils its rows down to groups, and the groups of all are clustered."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,71 +8,112 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.fit import checked_init, run_passes
+from rpdask.clustering.fit import checked_init, widened
 from rpdask.clustering.model import Model, Summary
-from rpdask.clustering.search.clusters import find_clusters, improve_clusters
-from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.passes.reads import Reads
+from rpdask.clustering.search.clusters import Solution, find_clusters, improve_clusters
+from rpdask.clustering.search.groups import Groups, components
 from rpdask.clustering.search.noise import outlier_limit
+from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.settings import Settings
-from rpdask.clustering.sizes import seed_count
 from rpdask.graphs.executor import threads
 from rpdask.nearest.neighbours import nearest_neighbours
-from rpdask.nearest.scaling import Scaler
+from rpdask.nearest.scaling import Scaler, power_of_two_near
 
-GROUPS_PER_CLUSTER = 8
+# Enough groups that few of them straddle a border between the final clusters.
+_GROUPS_PER_CLUSTER = 8
+# With k unknown: the most clusters that `choose_k` tries.
+_GROUPS_FOR_AUTO = 2048
+# Joining small groups is worth a warning if it adds this share to the error of k clusters.
+_COSTLY = 0.1
 
 
 def summarize(
-    rows: da.Array,
-    settings: Settings,
-    *,
-    min_rows: int = 10,
-    weights: da.Array | None = None,
+    rows: da.Array, settings: Settings, *, min_rows: int = 10, weights: da.Array | None = None
 ) -> Summary:
     """A fit with several groups for each cluster, none of them of fewer than `min_rows` rows."""
-    if min_rows < 2:
-        raise ValueError(
-            f"min_rows must be at least 2, or a row would be published; not {min_rows}"
-        )
+    if min_rows < 1:
+        raise ValueError(f"min_rows must be at least 1, not {min_rows}")
     count = min(summary_size(settings), max(rows.shape[0] // min_rows, 1))
-    groups, squared_weights = fine_groups(rows, settings, count, weights)
-    while (small := groups.masses**2 < min_rows * squared_weights * (1 - 1e-9)).any():
+    fine, sizes = fine_groups(rows, settings, count, weights)
+    groups, unit = fine, power_of_two_near(fine.masses.max())
+    squares = (fine.masses / unit) ** 2 / sizes
+    while (small := (groups.masses / unit) ** 2 < min_rows * squares * (1 - 1e-9)).any():
         if len(groups) == 1:
             raise ValueError(f"a summary needs min_rows={min_rows} valid rows of similar weight")
-        labels = _joined_to_neighbours(groups, small)
-        groups, squared_weights = groups.pooled(labels), np.bincount(labels, squared_weights)
+        links = nearest_neighbours(Scaler.around(groups.means).standard(groups.means), 2)[small]
+        labels = components(links[:, 0], links[:, 1], len(groups))
+        groups, squares = groups.pooled(labels), np.bincount(labels, squares)
+    if groups is not fine:
+        _warn_if_costly(fine, groups, settings, min_rows)
     return Summary(groups.means, groups.masses, groups.errors, settings.metric, min_rows)
 
 
 def summary_size(settings: Settings) -> int:
-    return 2048 if settings.n_clusters == "auto" else GROUPS_PER_CLUSTER * settings.n_clusters
+    k = settings.n_clusters
+    return _GROUPS_FOR_AUTO if k == "auto" else _GROUPS_PER_CLUSTER * k
 
 
 def fine_groups(
     rows: da.Array, settings: Settings, count: int, weights: da.Array | None
 ) -> tuple[Groups, np.ndarray]:
-    """About `count` groups that hold every valid row, and the sums of their squared weights."""
-    fine = replace(settings, n_clusters=count, outliers=False)
-    clusters = run_passes(rows, (fine,), weights, None)[2][0]
-    used = clusters.masses > 0
-    return clusters[used], clusters.squared_weights[used]
+    """About `count` groups that hold every valid row, and the rows that each is worth."""
+    reads = Reads(rows, weights, (replace(settings, n_clusters=count, outliers=False, rare=False),))
+    clusters, unit = reads.fit(thorough=False)[0].clusters, reads.plan.unit_weight
+    used = clusters[clusters.masses > 0]
+    means = widened(used.means, clusters.columns, reads.plan.sizes.d)
+    sizes = used.masses**2 / clusters.squared_weights[clusters.masses > 0]
+    return Groups(means, used.masses * unit, used.errors * unit), sizes
 
 
-def _joined_to_neighbours(groups: Groups, small: np.ndarray) -> np.ndarray:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+def _warn_if_costly(fine: Groups, joined: Groups, settings: Settings, min_rows: int) -> None:
+    if joined.errors.sum() <= (1 + _COSTLY) * fine.errors.sum():
+        return
+    plain = replace(settings, n_clusters=settings.nominal_k, outliers=False)
+    before, after = (Clustered(each, plain).find().errors.sum() for each in (fine, joined))
+    if after > (1 + _COSTLY) * before:
+        warnings.warn(
+            f"min_rows={min_rows} pools far rows with others, which causes "
+            f"{1 - before / after:.0%} of this site's error; min_rows=1 would keep them apart",
+            stacklevel=2,
+        )
 
-    means = Scaler.around(groups.means).standard(groups.means)
-    links = nearest_neighbours(means, 2)[small].T
-    graph = coo_array((np.ones(small.sum()), tuple(links)), shape=(len(groups), len(groups)))
-    return connected_components(graph, directed=False)[1]
+
+class Clustered:
+    """Groups as shuffled points for a search, with weights near 1."""
+
+    def __init__(self, groups: Groups, settings: Settings) -> None:
+        self.settings, self.scaler = settings, Scaler.around(groups.means)
+        self.order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
+        self._unit = power_of_two_near(float(np.median(groups.masses)))
+        scaled = Groups(groups.means, groups.masses / self._unit, groups.errors / self._unit)
+        self.points = scaled[self.order].as_points(self.scaler)
+        self.search = Search(settings.seed, settings.max_iter)
+
+    def find(self, init: np.ndarray | None = None) -> Groups:
+        """The clusters, in the order of their numbers. Also sets `solution`."""
+        settings, points = self.settings, self.points
+        with threads():
+            if init is None:
+                return self.adopt(find_clusters(points, points.means, settings, self.search))
+            k = len(init) if settings.n_clusters == "auto" else settings.n_clusters
+            centres = self.scaler.float32(init)[0]
+            clusters = self.adopt(improve_clusters(points, centres, k, self.search))
+        numbers = self.solution.numbers
+        added = max(numbers.max() + 1 - len(init), 0)
+        return clusters.placed(numbers, np.pad(init, ((0, added), (0, 0))))
+
+    def adopt(self, solution: Solution) -> Groups:
+        self.solution, clusters, scaler = solution, solution.partition.groups, self.scaler
+        errors = clusters.errors * self._unit / scaler.scale**2
+        return Groups(scaler.given(clusters.means), clusters.masses * self._unit, errors)
 
 
 def merge(
     summaries: Sequence[Summary], settings: Settings, init: Any = None, **facts: Any
 ) -> Model:
-    """One model from the groups of all the summaries."""
+    """One model from the groups of all the summaries. A stream's are in their clusters already."""
     if len(widths := {summary.means.shape[1] for summary in summaries}) != 1:
         raise ValueError(f"summaries must have one number of columns, not {sorted(widths)}")
     if other := {summary.metric for summary in summaries} - {settings.metric}:
@@ -79,37 +121,25 @@ def merge(
     named = [summary.columns for summary in summaries if summary.columns]
     if any(columns != named[0] for columns in named):
         raise ValueError("the summaries have different columns, or the same in another order")
-    groups = Groups.stack(summaries)
-    scaler = Scaler.around(groups.means)
-    order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
-    points = groups[order].as_points(scaler)
-    with threads():
-        search = Search(settings.seed, settings.max_iter)
-        if init is None:
-            seeds = points.means[: seed_count(settings)]
-            solution = find_clusters(points, seeds, settings, search)
-        else:
-            init = checked_init(init, widths.pop(), settings, [settings.n_clusters])
-            solution = improve_clusters(points, scaler.standard(init), search)
-        partition = solution.partition
-        clusters = partition.groups
-        limit = outlier_limit(partition)
-    clusters = Groups(
-        scaler.origin + clusters.means / scaler.scale,
-        clusters.masses,
-        clusters.errors / scaler.scale**2,
-    )
     if init is not None:
-        clusters = clusters.placed(solution.numbers, init)
+        init = checked_init(init, widths.pop(), settings, [settings.n_clusters])
+    made, stream = Clustered(Groups.stack(summaries), settings), facts.get("stream")
+    if init is None and stream and len(stream.labels):
+        labels = stream.labels[made.order]
+        partition = Partition(made.points[labels >= 0], labels[labels >= 0])
+        clusters = made.adopt(Solution(partition, np.arange(len(partition)), stream.clear_k))
+    else:
+        clusters = made.find(init)
+    squared_scale = made.scaler.scale**2
     return Model.of(
         settings,
         clusters,
         np.float64,
-        outlier_limit=limit,
-        rounds=search.rounds,
-        round_errors=np.array(search.errors) / scaler.scale**2,
-        error_curve=solution.curve / scaler.scale**2,
-        clear_k=solution.clear,
+        outlier_limit=outlier_limit(made.solution.partition),
+        rounds=made.search.rounds,
+        round_errors=np.array(made.search.errors) / squared_scale,
+        error_curve=made.solution.curve / squared_scale,
+        clear_k=made.solution.clear,
         columns=named[0] if named else None,
         **facts,
     )

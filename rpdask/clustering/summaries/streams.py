@@ -1,35 +1,48 @@
-"""A stream's state is a summary of bounded size, into which each batch is folded."""
+"""A stream's state is a bounded summary, whose groups each lie inside one numbered cluster."""
+
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
 
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
-from rpdask.clustering.passes.validity import (
-    invalid_row,
-    nothing_to_cluster,
-    require_width,
-    tile_weights,
-)
+from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster, tile_weights
+from rpdask.clustering.search.clusters import inherited_numbers
 from rpdask.clustering.search.groups import Groups
-from rpdask.clustering.search.swaps import Search
+from rpdask.clustering.search.noise import outlier_limit, radii_of
+from rpdask.clustering.search.partition import Partition
+from rpdask.clustering.search.splits import subdivided
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import UNSKETCHED_VALUES
-from rpdask.clustering.summaries.sites import fine_groups, summary_size
+from rpdask.clustering.summaries.sites import Clustered, fine_groups, summary_size
 from rpdask.graphs.executor import threads
 from rpdask.graphs.run import compute
-from rpdask.nearest.scaling import Scaler, as_floats
+from rpdask.nearest.centres import Centres
+from rpdask.nearest.tiles import valid_rows
 
-# The state grows to this many times a summary's size before it is condensed.
-_SLACK = 4
+# The state is condensed to a summary's size, at least this, when it has grown so many times over.
+_LEAST_GROUPS, _SLACK = 64, 4
+# A group that holds less than this share of the weight has been forgotten.
+_FORGOTTEN = 1e-12
 
 
 def state_of(model: Model) -> Summary:
     """Where a stream stood, or the clusters of a model that was no stream."""
-    if model.stream is not None:
-        return model.stream
-    groups = Groups(model.centers.astype(np.float64), model.masses, model.masses * model.radii**2)
-    return Summary(**vars(groups[model.masses > 0]), metric=model.settings.metric)
+    if (state := model.stream) is not None:
+        if len(state.labels) or not len(state.means):
+            return state
+        # Format 1 did not store them.
+        centres = Centres(model.centers)
+        labels = [centres.nearest(tile)[0] for _, tile in centres.tiles(state.means)]
+        return replace(state, labels=np.concatenate(labels))
+    means, squares = model.centers.astype(np.float64), model.radii**2
+    if model.settings.metric == "cosine":  # A mean of rows of length 1 is shorter than they are.
+        lengths = 1 - squares / 2
+        means, squares = means * lengths[:, None], 1 - lengths**2
+    used = np.flatnonzero(model.masses > 0)
+    groups = Groups(means, model.masses, model.masses * squares)[used]
+    return Summary(**vars(groups), metric=model.settings.metric, labels=used)
 
 
 def absorb(
@@ -43,50 +56,63 @@ def absorb(
     """The state after one more batch. Older rows lose half their weight every `half_life` rows."""
     if half_life is not None and not half_life > 0:
         raise ValueError(f"half_life must be a number of rows above zero, not {half_life!r}")
-    if state is not None:
-        require_width(int(rows.shape[1]), state.means.shape[1])
     if state is not None and state.metric != settings.metric:
         raise ValueError(f"the stream began with metric {state.metric!r}, not {settings.metric!r}")
-    size = summary_size(settings)
+    size = max(summary_size(settings), _LEAST_GROUPS)
     if rows.size > UNSKETCHED_VALUES:
-        count = min(size, rows.shape[0])
-        groups = fine_groups(cached(rows), settings, count, weights)[0]
+        groups = fine_groups(cached(rows), settings, min(size, rows.shape[0]), weights)[0]
     else:
-        batch = _rows_as_groups(rows, weights, settings)
-        groups = _condensed(batch, max(size // 4, 32), settings)
+        groups = _rows_as_groups(rows, weights, settings)
+    labels = np.full(len(groups), -1)
     if state is not None:
         kept = 0.5 ** (rows.shape[0] / half_life) if half_life else 1
-        groups = Groups.stack(
-            [Groups(state.means, state.masses * kept, state.errors * kept), groups]
-        )
-        groups = groups[groups.masses > 1e-12 * groups.masses.sum()] if half_life else groups
+        older = Groups(state.means, state.masses * kept, state.errors * kept)
+        groups, labels = Groups.stack([older, groups]), np.append(state.labels, labels)
+        is_remembered = groups.masses > _FORGOTTEN * groups.masses.sum() * bool(half_life)
+        groups, labels = groups[is_remembered], labels[is_remembered]
     if not len(groups):
         raise nothing_to_cluster(0)
-    if len(groups) > _SLACK * max(size, 64):
-        groups = _condensed(groups, max(size, 64), settings)
-    return Summary(
-        groups.means.astype(np.float64, copy=False),
-        groups.masses,
-        groups.errors,
-        settings.metric,
-        half_life=half_life,
-    )
+
+    made = Clustered(groups, settings)
+    with threads():
+        labels, is_clear = _numbers(made, labels[made.order])
+        groups = groups[made.order]
+        if len(groups) > _SLACK * size:
+            cells = subdivided(Partition(made.points, labels + 1), size, made.search.rng).labels
+            groups, labels = groups.pooled(cells), labels[np.unique(cells, return_index=True)[1]]
+    means = groups.means.astype(np.float64, copy=False)
+    facts = {"half_life": half_life, "labels": labels, "clear_k": is_clear}
+    return Summary(means, groups.masses, groups.errors, settings.metric, **facts)  # type: ignore[arg-type]
+
+
+def _numbers(made: Clustered, earlier: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Each point's cluster, or -1 for noise; and whether k is clear. New points come as -1."""
+    points, settings, is_clear = made.points, made.settings, True
+    before = Partition(points[earlier >= 0], earlier[earlier >= 0]) if earlier.max() >= 0 else None
+    if before is None or settings.outliers or settings.n_clusters == "auto":
+        made.find()
+        partition, is_clear = made.solution.partition, made.solution.clear
+    else:
+        partition = made.search.adjust(
+            Partition.around(before.means, points), settings.n_clusters, swap=True
+        )
+    labels = partition.labels
+    if settings.outliers:
+        labels, squares = Centres(partition.means).near(points.means)
+        labels[squares > ((outlier_limit(partition) * radii_of(partition)) ** 2)[labels]] = -1
+    if before is None:
+        return labels.astype(np.int64), is_clear
+    used = np.unique(earlier[earlier >= 0])
+    numbers = np.append(used, np.setdiff1d(np.arange(len(partition)), used))
+    numbers = numbers[inherited_numbers(partition.means, before.means)]
+    return np.where(labels < 0, -1, numbers[labels]), is_clear
 
 
 def _rows_as_groups(rows: da.Array, weights: da.Array | None, settings: Settings) -> Groups:
     block, given = compute("read", rows, weights, rows=rows.shape[0])
     cosine = settings.metric == "cosine"
-    block = as_floats(block if isinstance(block, np.ndarray) else block.toarray(), cosine)
-    valid = np.isfinite(block).all(axis=1)
+    block, valid = valid_rows(block if isinstance(block, np.ndarray) else block.toarray(), cosine)
     if not valid.all() and settings.on_invalid == "raise":
         raise invalid_row(int(valid.argmin()), cosine)
     masses = tile_weights(0, slice(0, len(block)), given, np.where(valid, 0, np.nan))
     return Groups.of_rows(block, masses)[masses > 0]
-
-
-def _condensed(groups: Groups, count: int, settings: Settings) -> Groups:
-    if len(groups) <= count:
-        return groups
-    points = groups.as_points(Scaler.around(groups.means))
-    with threads():
-        return groups.pooled(Search(settings.seed, 0).roughly(points, count).labels)

@@ -6,6 +6,7 @@ from rpdask.kernels.jit import helper, kernel
 
 # Squares of standardised values must stay finite in float32, summed over any width.
 LIMIT = 1e15
+_TINY = 2.0**-600
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -57,7 +58,14 @@ def normalize(rows: np.ndarray, out: np.ndarray) -> None:
         total = 0.0
         for column in range(rows.shape[1]):
             total += np.float64(rows[i, column]) ** 2
-        factor = 1 / np.sqrt(total)
+        unit = 1.0
+        if not _TINY < total < 1 / _TINY:  # The squares may have left float64's range.
+            unit, total = _TINY if total > 1 else 1 / _TINY, 0.0
+            for column in range(rows.shape[1]):
+                out[i, column] = rows[i, column] * unit
+            for column in range(rows.shape[1]):
+                total += np.float64(out[i, column]) ** 2
+        factor = unit / np.sqrt(total)
         for column in range(rows.shape[1]):
             out[i, column] = rows[i, column] * factor
 

@@ -1,0 +1,218 @@
+"""The reads of a fit, in order: two, and more only where a check finds them wanting."""
+
+from collections.abc import MutableMapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from rpdask.clustering.passes.count import Counted, count_graph
+from rpdask.clustering.passes.means import Clusters, clusters_from, standard_centres
+from rpdask.clustering.passes.pilot import Plan, Sampling, plan_graph
+from rpdask.clustering.passes.search import SampleCentres, require_rows, search_sample
+from rpdask.clustering.passes.sums import Assigner, sums_graph
+from rpdask.clustering.search.noise import score_radii
+from rpdask.clustering.settings import Settings
+from rpdask.clustering.sizes import Sizes
+from rpdask.graphs.blocks import lone_task, shared
+from rpdask.graphs.events import emit
+from rpdask.graphs.run import compute
+from rpdask.hashing.counts import Counts, densities
+
+Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
+
+# A fit goes on while labelling again would save this share of the error, or of the variance that
+# the clusters explain. With few rounds asked for, only the first counts, and is greater.
+_ERROR_LEFT, _VARIANCE_LEFT, _ERROR_LEFT_IN_HASTE = 0.01, 0.03, 0.04
+# Once it has gone on, it stops at this part of those shares, or after so many steps of Lloyd's.
+_THOROUGH, _MOST_STEPS = 0.1, 30
+# The sample missed something if the error is this many times what it foretold, besides the
+# overfitting of a few points to each cluster.
+_SURPRISE, _OVERFIT_POINTS = 1.3, 8
+# A user's centres are left after one step, with nearly all their rows, unless a search saves more
+# than these shares of the error or of the variance explained.
+_WORTH_MOVING = 0.01, 0.05
+# Under `rare`, the first read's sample only tells how sparse the rows are.
+_TRIAL_SAMPLE = 4096
+
+
+class Fitted(NamedTuple):
+    found: SampleCentres
+    clusters: Clusters
+
+
+@dataclass(frozen=True)
+class _Densities:
+    counts: np.ndarray
+    # Over all rows, of weight and of weight over density.
+    sums: np.ndarray
+
+
+class Reads:
+    """`checkpoint` keeps each pass that finishes."""
+
+    def __init__(
+        self,
+        rows: da.Array,
+        weights: da.Array | None,
+        asked: tuple[Settings, ...],
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        self.rows, self.weights, self.asked, self.checkpoint = rows, weights, asked, checkpoint
+        self.done: list[str] = []
+        pilot = plan_graph(rows, weights, asked[0], Sizes.of(rows, asked))
+        self.plan: Plan = compute("pilot", pilot)[0].item()
+
+    def fit(self, init: np.ndarray | None = None, thorough: bool = True) -> list[Fitted]:
+        """The clusters for each k. Unless `thorough`, a small shortfall is put up with."""
+        if self.asked[0].rare:
+            self._count_first()
+        searches = self._search(self.plan, self.asked, init)
+        self.counts = Counts(searches[0].buckets, searches[0].bucket_counts)
+        counts = [
+            len(f.centres) if s.n_clusters == "auto" else s.n_clusters
+            for s, f in zip(self.asked, searches, strict=True)
+        ]
+        stays = init is not None and [len(init)] == counts and not self.asked[0].outliers
+        given = (
+            [self._at(init, np.flatnonzero(init.any(axis=0)), True)]
+            if init is not None and stays
+            else []
+        )
+        clusters = self._sums(self.plan, searches + given, counts + counts[: len(given)])
+        fits = [
+            self._go_on(
+                Fitted(found, each), replace(settings, n_clusters=count), init is not None, thorough
+            )
+            for settings, count, found, each in zip(
+                self.asked, counts, searches, clusters, strict=False
+            )
+        ]
+        if given and not _saves(fits[0].clusters, clusters[1], *_WORTH_MOVING, self.asked[0]):
+            return [Fitted(fits[0].found, clusters[1])]
+        return fits
+
+    def _go_on(self, fitted: Fitted, settings: Settings, is_init: bool, thorough: bool) -> Fitted:
+        """At full width: a new sample and search where that can help, then Lloyd's steps."""
+        found, clusters = fitted
+        sizes, plan = self.plan.sizes, self.plan.at_full_width()
+        in_haste = sizes.has_few_rounds or not thorough
+        overfit = 1 + _OVERFIT_POINTS * len(found.centres) / found.points
+        foretold = _SURPRISE * overfit * found.error / plan.scaler.scale**2
+        # The second test leaves out the error that rounding makes where there is none.
+        is_surprised = clusters.error > foretold and clusters.error > 1e-12 * clusters.explained
+        is_anchored = not settings.outliers and np.isfinite(found.noise_limits).any()
+        if (
+            not settings.max_iter
+            or is_anchored
+            or not (is_surprised or _is_short(clusters, in_haste))
+        ):
+            return fitted
+        if is_surprised or sizes.is_sketched:
+            sums = (
+                clusters.masses.sum(),
+                clusters.error * plan.scaler.scale**2,
+                plan.sampling.sums[2],
+            )
+            resampled = replace(plan.sampling, sizes=sizes.whole_sample, sums=np.array(sums))
+            earlier = Assigner(plan, [self._at(clusters.means, clusters.columns)])
+            role = "init" if is_init else "earlier"
+            (again,) = self._search(
+                replace(plan, sampling=resampled), (settings,), clusters.means, role, earlier
+            )
+            (better,) = self._sums(plan, [again], [settings.nominal_k])
+            if settings.outliers or better.error < clusters.error:
+                found = replace(again, error_curve=found.error_curve, clear_k=found.clear_k)
+                clusters = better
+        for _ in range(min(_MOST_STEPS, settings.max_iter)):
+            if not _is_short(clusters, in_haste, 1 if in_haste else _THOROUGH):
+                break
+            centres = self._at(clusters.means, clusters.columns)
+            if settings.outliers:
+                radii = np.sqrt(clusters.errors / clusters.masses.clip(1e-300)) * plan.scaler.scale
+                limits = (found.outlier_limit * score_radii(radii, clusters.masses)) ** 2
+                centres = replace(centres, noise_limits=limits)
+            (clusters,) = self._sums(plan, [centres], [len(clusters)])
+        return Fitted(found, clusters)
+
+    def _at(self, means: np.ndarray, columns: np.ndarray, is_wide: bool = False) -> SampleCentres:
+        """Whole centres for a pass. For sparse rows they are on `columns`, unless `is_wide`."""
+        scaler = self.plan.scaler
+        if not self.plan.sizes.sparse:
+            return SampleCentres.at(standard_centres(means, scaler))
+        if is_wide:
+            columns = np.union1d(np.append(columns, 0), np.flatnonzero(scaler.origin))
+            means = means[:, columns]
+        return SampleCentres.at(standard_centres(means, scaler.on(columns)), columns=columns)
+
+    def _count_first(self) -> None:
+        """One more read, so that the counts of all rows steer the sample."""
+        plan = self.plan
+        trial = replace(plan, sampling=replace(plan.sampling, sizes=(_TRIAL_SAMPLE,) * 3))
+        counted = count_graph(self.rows, self.weights, trial)
+        (made,) = self._run(
+            "count", _Densities, lone_task("rpdask-densities", _densities, counted, plan), 1
+        )
+        sums = made.sums[0], plan.sampling.sums[1], made.sums[1]
+        self.plan = replace(
+            plan, sampling=Sampling(plan.sizes.sample, plan.sizes.n, np.array(sums), made.counts)
+        )
+
+    def _search(
+        self,
+        plan: Plan,
+        asked: tuple[Settings, ...],
+        start: Any,
+        role: str = "init",
+        earlier: Any = None,
+    ) -> list[SampleCentres]:
+        counted = count_graph(self.rows, self.weights, plan, earlier)
+        graph = lone_task("rpdask-search", search_sample, counted, plan, asked, start, role)
+        return self._run("sketch", SampleCentres, graph, len(asked))
+
+    def _sums(self, plan: Plan, searches: list[SampleCentres], counts: list[int]) -> list[Clusters]:
+        assigner = shared(Assigner(plan, searches), "rpdask-assigner")
+        summed = sums_graph(self.rows, self.weights, assigner)
+        graph = lone_task("rpdask-centres", clusters_from, summed, assigner, tuple(counts))
+        return self._run("sums", Clusters, graph, len(searches))
+
+    def _run(self, phase: str, kind: type, graph: da.Array, count: int) -> list[Any]:
+        repeat = self.done.count(phase) or ""
+        names = [f"{phase}{repeat}-{i}" for i in range(count)]
+        self.done.append(phase)
+        if self.checkpoint is not None and all(name in self.checkpoint for name in names):
+            emit("resumed", passes=[phase])
+            return [kind(**self.checkpoint[name]) for name in names]
+        results = compute(phase, graph, rows=self.plan.sizes.n)[0].item()
+        if self.checkpoint is not None:
+            self.checkpoint.update(zip(names, map(vars, results), strict=True))
+        return results
+
+
+def _densities(counted: Counted, plan: Plan) -> list[_Densities]:
+    require_rows(counted, plan.sizes.settings)
+    counts, sample = counted.counts.table(plan.hasher.buckets), counted.sample
+    total = counted.counts.weights.sum() / plan.sizes.projections
+    # Halved, since an estimate that errs high would leave the sample short.
+    sparseness = sample.stands_for @ (1 / densities(counts, sample.codes)) / 2
+    return [_Densities(counts, np.array([total, sparseness]))]
+
+
+def _is_short(clusters: Clusters, in_haste: bool, part: float = 1) -> bool:
+    if in_haste:
+        return bool(clusters.unsaved > _ERROR_LEFT_IN_HASTE)
+    allowed = min(_ERROR_LEFT * clusters.error, _VARIANCE_LEFT * clusters.explained)
+    return bool(clusters.unsaved * clusters.error > part * allowed)
+
+
+def _saves(
+    new: Clusters, old: Clusters, of_error: float, of_explained: float, settings: Settings
+) -> bool:
+    errors = [each.error for each in (new, old)]
+    if settings.metric == "cosine":  # The centres will have length 1.
+        errors = [
+            2 * each.masses @ (1 - np.sqrt(np.einsum("ij,ij->i", each.means, each.means)))
+            for each in (new, old)
+        ]
+    return errors[1] - errors[0] > min(of_error * errors[1], of_explained * old.explained)
