@@ -16,6 +16,7 @@ from rpdask.io.location import Location
 from rpdask.io.zarr.arrays import refuse_absent_rows
 from rpdask.results.examples import examples
 from rpdask.results.per_row import row_writes, write_coordinates
+from rpdask.results.profiles import descriptions
 from rpdask.results.records import apart_from, load_record, read_record, write_record
 from rpdask.results.staging import location_of, staged
 from rpdask.results.stores import in_long_runs, open_result, seal, staged_group, write_array
@@ -135,20 +136,23 @@ def _write_group(
         shown = examples(
             in_long_runs(assignment.labels), in_long_runs(assignment.distances), len(model.centers)
         )
-        totals, shown, *_ = _label(dataset, assignment.totals, shown, *writes)
+        records = [shown, *descriptions(dataset, assignment, model)]
+        totals, records, *_ = _label(dataset, assignment.totals, records, *writes)
         seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}
         facts = {
             **write_record(group, replace(model, columns=model.columns or dataset.columns), taken),
-            **write_record(group, shown.item(), taken),
+            "weighted": dataset.weights is not None,
             **_write_totals(group, totals.item(), taken),
             "input": dataset.name,
             "rows": int(dataset.rows.shape[0]),
             "run": {**run, "seconds": seconds},
         }
+        for record in records:
+            facts |= write_record(group, record.item(), taken)
         write_coordinates(group, dataset)
         seal(group, KIND, facts)
     return totals.item()
 
 
-def _label(dataset: Dataset, *lazy: da.Array) -> tuple[Any, ...]:
+def _label(dataset: Dataset, *lazy: Any) -> tuple[Any, ...]:
     return compute("labels", *lazy, rows=dataset.rows.shape[0])
