@@ -3,8 +3,10 @@
 A part that has been renamed raises an error here, and is never passed over.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -124,6 +126,33 @@ def load_pages_on_first_visit(scheduler: "Scheduler") -> None:
         return find_handler(request, **options)
 
     site.find_handler = load_and_find
+
+
+def add_dashboard_routes(scheduler: "Scheduler", handlers: dict[str, Any], **options: Any) -> None:
+    """A running scheduler has no public way to serve a page, and does not keep its URL prefix."""
+    routes = [(f".*/{path}", handler, options) for path, handler in handlers.items()]
+    scheduler.http_application.add_handlers(".*", routes)
+
+
+def dashboard_menu(scheduler: "Scheduler", page: str) -> dict[str, Any]:
+    """What Dask's base template needs, with `page` added. Only Bokeh's pages bring a menu."""
+    menu: dict[str, Any] = {"pages": [], "plots": []}
+    if bokeh_pages := sys.modules.get("distributed.dashboard.scheduler"):
+        menu = bokeh_pages.template_variables(scheduler)
+    if page not in menu["pages"]:
+        menu["pages"].append(page)
+    return menu
+
+
+def last_heartbeats(client: "Client", timeout: float) -> dict[str, float] | None:
+    """Of a few workers, or None with no answer: `scheduler_info` would wait for one for ever."""
+    if not (scheduler := client.scheduler):  # The client has closed.
+        return None
+    try:
+        info = client.sync(scheduler.identity, n_workers=5, callback_timeout=timeout)
+    except (OSError, RuntimeError, CancelledError):
+        return None
+    return {address: worker["last_seen"] for address, worker in info["workers"].items()}
 
 
 def _replace(owner: Any, name: str, value: Any) -> None:

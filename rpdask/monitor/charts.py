@@ -1,4 +1,7 @@
-"""Small charts as inline SVG, so that a page needs nothing from the network."""
+"""Small charts as inline SVG, so that a page needs nothing from the network.
+
+Places are in per cent of the plot, so that a chart takes any width and its text keeps its size.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,54 +14,49 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import ArrayLike
 
-from rpdask.monitor.wording import DELAYS, duration, figure, pace, short
+from rpdask.monitor.wording import DELAYS, duration, figure, pace, percent, short
 
-# Blue, grey and orange, which stay apart in colour blindness.
-_SHADES = ((20, 100, 230), (110, 120, 135), (235, 100, 0))
+# As many labels as a phone has room for.
+_TICKS = 5
+# About the pixels across a chart.
+_MOST_COLUMNS = 400
+# A scatter's height over its width. Within these, it takes the shape of its points.
+_ASPECTS = 0.25, 0.75
+# Blue, grey and orange, which stay apart in colour blindness, on white and on black.
+_SHADES = ((40, 120, 240), (130, 140, 155), (240, 110, 10))
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Maps values from `low` to `high` onto the pixels from `start` to `end`."""
-
     label: str
     low: float
     high: float
-    start: float
-    end: float
     log: bool = False
+    # For an axis that counts.
+    whole: bool = False
 
     def __call__(self, values: ArrayLike) -> np.ndarray:
+        """In per cent of the way from `low` to `high`."""
         scale: Any = np.log if self.log else np.asarray
         share = (scale(values) - scale(self.low)) / (scale(self.high) - scale(self.low))
-        return np.round(self.start + share * (self.end - self.start), 1)
+        return np.round(100 * share, 2)
 
-    def ticks(self, whole: bool = False) -> list[tuple[float, str]]:
-        """Round values with their pixels; `whole` is for an axis that counts."""
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round values, with their places."""
         if self.log:
             decades = 10.0 ** np.arange(np.floor(np.log10(self.low)), np.log10(self.high) + 1)
-            values = np.outer(decades, [1, 2, 5] if len(decades) < 5 else [1]).ravel()
+            values = np.outer(decades, [1, 2, 5] if len(decades) < 4 else [1]).ravel()
         else:
-            least = max((self.high - self.low) / 6, whole)
+            least = max((self.high - self.low) / _TICKS, self.whole)
             steps = np.array([1, 2, 5, 10]) * 10.0 ** np.floor(np.log10(least))
             step = steps[steps >= least][0]
             values = np.arange(np.ceil(self.low / step), self.high / step + 1) * step + 0.0
         values = values[(values >= self.low) & (values <= self.high)]
-        labels = [short(value, digits=6) for value in values]
+        for digits in (6, 12):  # Such as the seconds of one day, counted from 1970.
+            labels = [short(value, digits) for value in values]
+            if len(set(labels)) == len(labels):
+                break
         return list(zip(self(values).tolist(), labels, strict=True))
-
-
-def _axes(
-    labels: tuple[str, str],
-    across: tuple[float, float],
-    up: tuple[float, float],
-    size: tuple[int, int] = (480, 220),
-    log_x: bool = False,
-) -> dict[str, Any]:
-    y = Axis(labels[1], *up, start=size[1] - 38, end=10)
-    margin = 28 + 8 * max(len(text) for _, text in y.ticks())
-    x = Axis(labels[0], *across, start=margin, end=size[0] - 14, log=log_x)
-    return {"x": x, "y": y, "width": size[0], "height": size[1]}
 
 
 def _padded(values: np.ndarray) -> tuple[float, float]:
@@ -72,45 +70,60 @@ def ranked(values: ArrayLike, x_label: str, y_label: str) -> Markup:
     """Columns from the largest value down. Thousands of them merge into one outline."""
     heights = np.sort(np.nan_to_num(np.asarray(values, float)))[::-1]
     count = len(heights)
-    axes = _axes((x_label, y_label), (0.5, count + 0.5), (0, 1.05 * heights[0] or 1))
-    firsts = np.unique(np.linspace(0, count, 400, endpoint=False).astype(int))
-    edges = axes["x"](np.append(firsts, count) + 0.5)
-    gap = 0.15 * (edges[1] - edges[0]) if count <= 100 else 0
-    columns = zip(edges[:-1] + gap, edges[1:] - gap, axes["y"](heights[firsts]), strict=True)
-    return render("chart.svg", kind="ranked", **axes, columns=columns)
+    x, y = Axis(x_label, 0.5, count + 0.5, whole=True), Axis(y_label, 0, 1.05 * heights[0] or 1)
+    firsts = np.unique(np.linspace(0, count, _MOST_COLUMNS, endpoint=False).astype(int))
+    edges = x(np.append(firsts, count) + 0.5)
+    gap = 0.15 * (edges[1] - edges[0]) if count <= _MOST_COLUMNS / 8 else 0
+    columns = zip(edges[:-1] + gap, edges[1:] - gap, y(heights[firsts]), strict=True)
+    return render("chart.html", kind="ranked", x=x, y=y, columns=columns)
 
 
 def curve(
     values: Sequence[float],
     x_label: str,
     y_label: str,
-    mark: int | None = None,
+    mark: float | None = None,
     log_x: bool = False,
+    at: Sequence[float] | None = None,
 ) -> Markup:
-    """Values against 1, 2, ..., with a line at `mark`."""
+    """Values against `at`, or else 1, 2, ..., with a line at `mark`."""
     heights = np.asarray(values, float)
-    steps = np.flatnonzero(np.isfinite(heights)) + 1
+    steps = np.arange(1, len(heights) + 1) if at is None else np.asarray(at, float)
+    steps, heights = steps[np.isfinite(heights)], heights[np.isfinite(heights)]
     if not len(steps):
         return Markup()
-    heights = heights[steps - 1]
     low, high = _padded(heights)
-    across = (1, max(2, steps[-1], mark or 0))
-    axes = _axes((x_label, y_label), across, (max(low, 0), high), log_x=log_x)
-    points = list(zip(axes["x"](steps), axes["y"](heights), strict=True))
-    return render("chart.svg", kind="curve", **axes, points=points, mark=mark)
+    reach = np.append(steps, steps[0] if mark is None else mark)
+    left, right = (1, max(2, reach.max())) if at is None else _padded(reach)
+    x, y = Axis(x_label, left, right, log_x, whole=at is None), Axis(y_label, max(low, 0), high)
+    points = list(zip(x(steps), y(heights), strict=True))
+    return render("chart.html", kind="curve", x=x, y=y, points=points, mark=mark)
 
 
-def bubbles(places: np.ndarray, sizes: np.ndarray, shades: np.ndarray, labels: Any) -> Markup:
-    """One circle a row of `places`, with an area by its size and a shade from 0 to 1."""
-    axes = _axes(labels, _padded(places[:, 0]), _padded(places[:, 1]), size=(620, 470))
-    largest = np.clip(260 / np.sqrt(len(places)), 5, 20)
-    radii = np.maximum(largest * np.sqrt(sizes / (sizes.max() or 1)), largest / 4).round(1)
-    xs, ys = axes["x"](places[:, 0]), axes["y"](places[:, 1])
+def scatter(
+    places: np.ndarray,
+    sizes: np.ndarray,
+    shades: np.ndarray,
+    labels: Sequence[str],
+    numbers: np.ndarray | None = None,
+) -> Markup:
+    """To scale: a circle a row of `places`, with an area by its size and a shade from 0 to 1."""
+    middle, spans = (places.max(axis=0) + places.min(axis=0)) / 2, np.ptp(places, axis=0)
+    width = 1.12 * max(spans[0], spans[1] / _ASPECTS[1], 1e-9 * np.abs(middle).max()) or 1.0
+    aspect = max(1.12 * spans[1] / width, _ASPECTS[0])
+    x, y = (
+        Axis(label, centre - span / 2, centre + span / 2)
+        for label, centre, span in zip(labels, middle, (width, aspect * width), strict=True)
+    )
+    largest = np.clip(40 / np.sqrt(len(places)), 0.7, 3.5)
+    radii = np.maximum(largest * np.sqrt(sizes / (sizes.max() or 1)), largest / 3).round(2)
     red, green, blue = (np.interp(shades, (0, 0.5, 1), stops) for stops in np.transpose(_SHADES))
-    colours = list(map("rgb({:.0f} {:.0f} {:.0f})".format, red, green, blue))
+    colours = map("rgb({:.0f} {:.0f} {:.0f})".format, red, green, blue)
+    names = [None] * len(places) if numbers is None else numbers
+    circles = zip(radii, x(places[:, 0]), y(places[:, 1]), colours, names, strict=True)
     # Large ones first, so that they hide no small one.
-    circles = [(i, xs[i], ys[i], radii[i], colours[i]) for i in np.argsort(-radii, kind="stable")]
-    return render("chart.svg", kind="bubbles", **axes, circles=circles)
+    drawn = sorted(circles, key=lambda circle: -circle[0])
+    return render("chart.html", kind="scatter", x=x, y=y, circles=drawn, aspect=aspect)
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -119,11 +132,14 @@ def render(template: str, **values: Any) -> Markup:
 
 @cache
 def _templates() -> jinja2.Environment:
-    import distributed
+    from importlib.util import find_spec
 
-    folders = [Path(__file__).parent, Path(distributed.__file__).parent / "http"]
-    loader = jinja2.FileSystemLoader([folder / "templates" for folder in folders])
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    templates.filters |= {f.__name__: f for f in (duration, figure, pace, short)}
+    dask_pages = Path(find_spec("distributed").origin).parent / "http"  # type: ignore
+    folders = [folder / "templates" for folder in (Path(__file__).parent, dask_pages)]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folders), autoescape=True, trim_blocks=True
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    templates.filters |= {f.__name__: f for f in (duration, figure, pace, percent, short)}
     templates.globals |= {"ranked": ranked, "curve": curve, "DELAYS": DELAYS}
     return templates

@@ -1,6 +1,8 @@
 """The rpdask page in the scheduler's dashboard, and how a run's events get there."""
 
-import sys
+import asyncio
+import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -11,12 +13,14 @@ from typing import Any
 from urllib.parse import urljoin
 
 from distributed import Client, Scheduler, SchedulerPlugin
+from tornado.ioloop import PeriodicCallback
 from tornado.web import RequestHandler
 
 from rpdask.graphs.cluster import check_installs
-from rpdask.graphs.events import Event, listening
-from rpdask.monitor.charts import render
+from rpdask.graphs.events import Event, Listener
+from rpdask.graphs.internals import add_dashboard_routes, dashboard_menu
 from rpdask.monitor.state import Run
+from rpdask.monitor.watchdog import STALL_SECONDS, TICK_SECONDS
 
 NAME = "rpdask"
 _SECONDS_TO_FLUSH = 2
@@ -27,8 +31,8 @@ def page_address(client: Client) -> str | None:
 
 
 @contextmanager
-def publishing(client: Client) -> Iterator[None]:
-    """Send events to the scheduler in order, without making the run wait for it."""
+def publishing(client: Client) -> Iterator[Listener]:
+    """A listener that sends events to the scheduler in order, without making the run wait."""
     check_installs(client)
     client.register_plugin(RunsPlugin())
     unsent: SimpleQueue[Event | None] = SimpleQueue()
@@ -41,8 +45,7 @@ def publishing(client: Client) -> Iterator[None]:
     sender = Thread(target=send, daemon=True)
     sender.start()
     try:
-        with listening(unsent.put):
-            yield
+        yield unsent.put
     finally:
         unsent.put(None)
         sender.join(_SECONDS_TO_FLUSH)
@@ -55,46 +58,104 @@ class RunsPlugin(SchedulerPlugin):
     idempotent = True
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self.runs: dict[str, Run] = {}
         self.scheduler = scheduler
-        _menu(scheduler)
-        # Any prefix, since the scheduler does not keep the one that it was given.
-        scheduler.http_application.add_handlers(".*", [(f".*/{NAME}", _Page, {"plugin": self})])
+        self.runs: dict[str, Run] = {}
+        self.viewers: set[_Updates] = set()
+        # When each client with a run in progress last spoke, and those that have fallen silent.
+        self._heard: dict[str, float] = {}
+        self._silent: set[str] = set()
+        self._has_metrics = find_spec("prometheus_client") is not None
+        self._clock = PeriodicCallback(self._tick, TICK_SECONDS * 1000)
+        self._clock.start()
+        dashboard_menu(scheduler, NAME)
+        routes = {NAME: _Page, f"{NAME}/": _Slash, f"{NAME}/updates": _Updates}
+        add_dashboard_routes(scheduler, routes, plugin=self)
+
+    async def close(self) -> None:
+        self._clock.stop()
+        for viewer in self.viewers:
+            viewer.closed.set()
 
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != NAME:
             return
         client, event = msg
         if event["kind"] == "start":
-            others = self.runs.items()
-            going = {key: run for key, run in others if run.status == "running" and key != client}
+            going = {key: self.runs[key] for key in self._heard if key != client}
             self.runs = {client: Run(), **going}
-        if run := self.runs.get(client):
-            run.update(event)
-            if find_spec("prometheus_client"):
-                from rpdask.monitor import metrics
-
-                metrics.record(run, event)
+        elif client not in self._heard:
+            return
+        self._heard[client] = time.monotonic()
+        if client in self._silent:
+            self._silent.remove(client)
+            self._update(client, {"kind": "recovered", "seconds": 0})
+        self._update(client, event)
+        if event["kind"] == "end":
+            del self._heard[client]
+            self._show()  # At once: a command's own scheduler stops right after.
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        if client in self.runs and self.runs[client].status == "running":
-            self.log_event(NAME, (client, {"kind": "end", "status": "failed"}))
+        event = {"kind": "end", "status": "failed", "error": "the client left the scheduler"}
+        self.log_event(NAME, (client, event))
+
+    def _update(self, client: str, event: Event) -> None:
+        self.runs[client].update(event)
+        if self._has_metrics:
+            from rpdask.monitor import metrics
+
+            metrics.record(self.runs[client], event)
+
+    def _tick(self) -> None:
+        for client, heard in self._heard.items():
+            if time.monotonic() - heard > STALL_SECONDS and client not in self._silent:
+                self._silent.add(client)
+                self._update(client, {"kind": "stalled"})
+        if self._heard:
+            self._show()
+
+    def _show(self) -> None:
+        if self.viewers:
+            html = self.render("runs.html")
+            for viewer in self.viewers:
+                viewer.send(html)
+
+    def render(self, template: str, **values: Any) -> str:
+        from rpdask.monitor.charts import render
+
+        return render(template, runs=self.runs.values(), **values)
 
 
-def _menu(scheduler: Scheduler) -> dict[str, Any]:
-    """The dashboard's menu, with our page added. It exists only once Bokeh's pages have loaded."""
-    menu: dict[str, Any] = {"pages": [], "plots": []}
-    if bokeh_pages := sys.modules.get("distributed.dashboard.scheduler"):
-        menu = bokeh_pages.template_variables(scheduler)
-    if NAME not in menu["pages"]:
-        menu["pages"].append(NAME)
-    return menu
-
-
-class _Page(RequestHandler):
+class _Handler(RequestHandler):
     def initialize(self, plugin: RunsPlugin) -> None:
         self.plugin = plugin
 
+
+class _Page(_Handler):
     def get(self) -> None:
-        template = "runs.html" if self.get_argument("runs", None) else "page.html"
-        self.write(render(template, runs=self.plugin.runs.values(), **_menu(self.plugin.scheduler)))
+        menu = dashboard_menu(self.plugin.scheduler, NAME)
+        self.write(self.plugin.render("page.html", stall_seconds=STALL_SECONDS, **menu))
+
+
+class _Slash(_Handler):
+    def get(self) -> None:
+        self.redirect(f"../{NAME}")  # Dask's links are relative.
+
+
+class _Updates(_Handler):
+    """Server-sent events. A page that asked now and then would miss the end of a run."""
+
+    async def get(self) -> None:
+        self.closed = asyncio.Event()
+        self.set_header("Content-Type", "text/event-stream")
+        self.set_header("X-Accel-Buffering", "no")  # Or nginx would hold them back.
+        self.plugin.viewers.add(self)
+        self.send(self.plugin.render("runs.html"))
+        await self.closed.wait()
+        self.plugin.viewers.remove(self)
+
+    def send(self, html: str) -> None:
+        self.write(f"data: {json.dumps(html)}\n\n")
+        self.flush()
+
+    def on_connection_close(self) -> None:
+        self.closed.set()

@@ -48,7 +48,7 @@ def record(run: Run, event: Event) -> None:
     _DONE.set(now.share)
     _LEFT.set(now.seconds_left or 0)
     _RATE.set(now.rate)
-    _ROUNDS.set(len(run.errors))
+    _ROUNDS.set(run.rounds)
     _ERROR.set(run.errors[-1] if run.errors else 0)
     _HEAVIEST.set(max(run.buckets.values(), default=0))
     _CLUSTERS.set(len(run.sizes))

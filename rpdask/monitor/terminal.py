@@ -4,13 +4,15 @@ import json
 from typing import Any, TextIO
 
 from rpdask.graphs.events import Event
-from rpdask.monitor.state import Phase, Run
+from rpdask.monitor.state import HALTS, Phase, Run
 from rpdask.monitor.wording import DELAYS, duration, figure, pace
 
 SECONDS_BETWEEN_LINES = 10
 
 
 def print_json(stream: TextIO, event: Event) -> None:
+    if event["kind"] == "tick":
+        return
     # JSON has no NaN or infinity: they become null.
     strict = json.loads(json.dumps(event, default=str), parse_constant=lambda name: None)
     print(json.dumps(strict), file=stream, flush=True)
@@ -34,8 +36,13 @@ class Terminal:
                 self._say(self._run.title.replace("→", "->"))
             case "phase" | "progress" | "phase_done":
                 self._show_phase(self._run.phases[-1], event["time"])
-            case "compiling" | "waiting" if kind not in self._said:
+            case "tick" if self._shown:
+                self._show_phase(self._shown, event["time"])
+            case "compiling" | "waiting" | "stalled" if kind not in self._said:
                 self._say(DELAYS[kind])
+            case "recovered":
+                self._said -= set(HALTS)
+                self._say(f"going on, after {duration(event['seconds'])} without progress")
             case "skipped":
                 self._say(f"{event['step']} -> {event['output']}: unchanged, so skipped")
             case "resumed":

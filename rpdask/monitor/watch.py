@@ -4,12 +4,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from threading import RLock
 from typing import Literal, get_args
 
 from rpdask.graphs.events import Event, Listener, emit, listening
 from rpdask.graphs.executor import active_client
 from rpdask.monitor.state import Run
 from rpdask.monitor.terminal import Terminal, print_json
+from rpdask.monitor.watchdog import watched
+from rpdask.monitor.wording import reason
 
 Mode = Literal["text", "quiet", "json"]
 _SECONDS_BETWEEN_DRAWINGS = 0.25
@@ -45,21 +48,34 @@ def displayed(mode: Mode, dashboard: bool) -> Iterator[Run]:
     client = active_client()
     if dashboard and not client:
         raise ValueError("dashboard=True needs an active Dask client")
-    run = Run()
-    with ExitStack() as displays:
-        displays.enter_context(listening(run.update))
-        if mode != "quiet":
-            displays.enter_context(listening(_display(run, mode)))
+    run, in_turn = Run(), RLock()
+    displays = [] if mode == "quiet" else [_display(run, mode)]
+
+    def show(event: Event) -> None:
+        with in_turn:
+            run.update(event)
+            for display in displays:
+                display(event)
+
+    def show_until_end(event: Event) -> None:
+        with in_turn:
+            if run.status == "running":
+                show(event)
+
+    with ExitStack() as stack:
+        stack.enter_context(listening(show))
         if client and dashboard:
             from rpdask.monitor.dashboard import publishing
 
-            displays.enter_context(publishing(client))
-        status = "failed"
+            displays.append(stack.enter_context(publishing(client)))
+        if displays:
+            stack.enter_context(watched(run, client, show_until_end))
         try:
             yield run
-            status = "finished"
-        finally:
-            emit("end", status=status)
+        except BaseException as error:
+            emit("end", status="failed", error=reason(error))
+            raise
+        emit("end", status="finished")
 
 
 def _display(run: Run, mode: Mode) -> Listener:
@@ -82,7 +98,7 @@ class _Cell:
 
     def __call__(self, event: Event) -> None:
         self._dashboard = event.get("url", self._dashboard)
-        frequent = event["kind"] in ("progress", "phase_done", "rounds")
+        frequent = event["kind"] in ("progress", "phase_done", "rounds", "tick")
         if not frequent or event["time"] - self._drawn_at >= _SECONDS_BETWEEN_DRAWINGS:
             self._drawn_at = event["time"]
             self._output.update(self._page(), raw=True)

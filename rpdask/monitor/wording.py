@@ -1,5 +1,8 @@
 """Figures and notices as every display words them."""
 
+from math import floor, log10
+from textwrap import shorten
+
 from dask.utils import format_time
 
 from rpdask.monitor.state import Phase
@@ -7,7 +10,9 @@ from rpdask.monitor.state import Phase
 DELAYS = {
     "compiling": "compiling kernels for this machine; later runs load them from the cache",
     "waiting": "waiting for a worker",
+    "stalled": "stalled: the work has stopped moving",
 }
+_LONGEST_REASON = 500
 
 
 def figure(value: float) -> str:
@@ -34,12 +39,39 @@ def pace(phase: Phase, brief: bool = False) -> str:
     if not phase.running:
         rows = f"{phase.rows:,} rows, {short(phase.rate)} rows/s, " if phase.rows else ""
         return rows + duration(phase.seconds)
-    if not phase.rows:
-        return "running"
-    if phase.done == phase.rows:
-        return f"{phase.rows:,} rows, finishing"
-    rows = f"{phase.done:,} of {phase.rows:,} rows"
-    if phase.seconds_left is None:
+    rows = f"{phase.done:,} of {phase.rows:,} rows" if phase.rows else ""
+    if phase.halt:
+        state = DELAYS["waiting"] if phase.halt == "waiting" else phase.halt
+    elif phase.seconds_left is not None:
+        state = f"{short(phase.rate)} rows/s, {duration(phase.seconds_left)} left"
+    elif phase.done < phase.rows:
         return rows
-    speed = f"{short(phase.rate)} rows/s, {duration(phase.seconds_left)} left"
-    return speed if brief else f"{rows}, {speed}"
+    else:
+        rows = rows and f"{phase.rows:,} rows"
+        work = "finishing" if phase.rows else "running"
+        work = work if phase.rounds is None else f"searching, round {phase.rounds:,}"
+        state = f"{work}, {duration(phase.seconds)}" if phase.seconds else work
+    return f"{rows}, {state}" if rows and not brief else state
+
+
+def reason(error: BaseException) -> str:
+    """Why a run failed, on one line."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return shorten(str(error), _LONGEST_REASON, placeholder=" ...") or type(error).__name__
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% for a share that is not."""
+    for digits in range(1, 10):
+        if round(100 * share, digits) not in (0, 100):
+            return f"{share:.{digits}%}"
+    return f"{share:.0%}"
+
+
+def measured(value: float, deviation: float) -> str:
+    """With the digits that tell values apart in a column of that standard deviation."""
+    decimals = 2 - floor(log10(deviation))
+    if abs(value) < 1e15 and decimals <= 6:
+        return f"{value:z,.{max(decimals, 0)}f}"
+    return f"{value:.{max(3, floor(log10(abs(value) or deviation)) + decimals + 1)}g}"

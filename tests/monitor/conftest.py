@@ -13,11 +13,16 @@ def browser():
         yield driver.chromium.launch(executable_path=program, args=flags)
 
 
+@pytest.fixture(scope="module")
+def tabs(browser):
+    return browser.new_context(viewport={"width": 1280, "height": 860})
+
+
 @pytest.fixture
-def page(browser):
+def page(tabs):
     """A tab that fails the test if a script in it fails."""
     errors = []
-    with browser.new_page(viewport={"width": 1280, "height": 860}) as page:
+    with tabs.new_page() as page:
         page.on("pageerror", lambda error: errors.append(error))
         yield page
     assert not errors

@@ -1,5 +1,12 @@
+import json
+import re
+import shutil
+from pathlib import Path
+from urllib.request import urlopen
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from rpdask.clustering.fit import fit
 from rpdask.clustering.model import Model
@@ -15,7 +22,11 @@ MARKUP = "</script><img src=x onerror=fail()>"
 def model_of(centers, **facts):
     k = len(centers)
     return Model(
-        Settings(k), np.asarray(centers, float), np.arange(1.0, k + 1), np.ones(k), **facts
+        Settings(k, on_invalid="skip"),
+        np.asarray(centers, float),
+        np.arange(1.0, k + 1),
+        np.ones(k),
+        **facts,
     )
 
 
@@ -23,63 +34,162 @@ def model_of(centers, **facts):
 def show(page, tmp_path):
     """Opens the report of tmp_path/out.zarr, which may load nothing but itself."""
 
-    def show():
-        write_report(tmp_path / "out.zarr", tmp_path / "report.html")
+    def show(**options):
+        write_report(tmp_path / "out.zarr", tmp_path / "report.html", **options)
         loaded = []
         page.on("request", lambda request: loaded.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
-        assert loaded == [page.url]
+        assert [url for url in loaded if not url.startswith("data:")] == [page.url]
         return page
 
     return show
+
+
+@pytest.fixture
+def store(tmp_path):
+    def store(source, centers, **options):
+        dataset, model = open_dataset(source, **options), model_of(centers)
+        assignment = assign(dataset.rows, model, dataset.weights)
+        run = {"seconds": {"sketch": 1.5}}
+        write_clustering(tmp_path / "out.zarr", model, dataset, assignment, run=run)
+
+    return store
 
 
 def cells(page, selector):
     return page.locator(selector).first.locator("td").all_inner_texts()
 
 
-def test_a_report_shows_what_was_found_and_keeps_names_as_text(show, tmp_path):
+def figures(page, row="tbody tr"):
+    return page.locator(f"#clusters {row}").first.locator("td:not(.about)").all_inner_texts()
+
+
+def test_a_report_shows_what_was_found_and_keeps_names_as_text(show, store):
     pd = pytest.importorskip("pandas")
     rows = [[-1, 0], [1, 0], [10, -2], [10, 2], [10, 0], [10, 0], [0, 20], [0, 50]]
     table = pd.DataFrame(rows, columns=[MARKUP, "y"], dtype=float)
-    table["id"] = [f"{MARKUP}{i}" for i in range(8)]
-    dataset, model = open_dataset(table, id_column="id"), model_of([[0, 0], [10, 0], [0, 20]])
-    run = {"seconds": {"sketch": 1.5}}
-    write_clustering(tmp_path / "out.zarr", model, dataset, assign(dataset.rows, model), run=run)
+    table["id"] = [f"{MARKUP}, \u202eא{i}" for i in range(8)]
+    table["text"] = [f"{MARKUP} {word}" for word in ["ant"] * 2 + ["bee"] * 4 + ["cat"] * 2]
+    store(table, [[0, 0], [10, 0], [0, 20]], id_column="id", text_column="text")
     page = show()
     assert [page.inner_text(tile) for tile in ("#k", "#rows", "#error")] == ["3", "8", "113.8"]
-    assert cells(page, "#clusters tbody tr") == ["1", "4", "1.414", "10", "0, 2"]
-    assert cells(page, "#worst tbody tr") == [f"{MARKUP}7", "2", "30", "1.4"]
+    assert figures(page) == ["1", "4", "1.414", "0.988", "2"]
+    assert cells(page, "#worst tbody tr") == [f"{table.id[7]}\n{table.text[7]}", "2", "30", "1.4"]
     assert cells(page, "#run tr") == ["sketch", "", "1.50 s"]
     assert "e8" in page.inner_text("#run") and MARKUP in page.text_content("#map")
-    page.click("#c2")
-    assert page.inner_text("#detail") == (
-        f"Cluster 2. Nearest clusters: 0 at 20, 1 at 22.36. Typical rows: {MARKUP}6, {MARKUP}7."
+    page.fill("#find", "CAT")
+    assert page.locator("#clusters tbody tr").count() == 1 and figures(page)[0] == "2"
+    assert page.locator("#typical bdi").all_inner_texts() == list(table.id[6:])
+    assert page.locator("#detail blockquote").all_inner_texts() == [table.text[6]]
+    assert cells(page, "#detail tr:has(td)") == ["▲ y", "35.0", "8.8"]
+    assert cells(page, "#heatmap tbody tr:has-text('y')") in (
+        ["y", "8.8", "35.0", "0.0", "0.0"],
+        ["y", "8.8", "0.0", "0.0", "35.0"],
     )
     assert page.locator("img").count() == 0
 
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#map text").first.bounding_box()["height"] > 11
+    assert page.locator("#clusters td.about").bounding_box()["width"] > 250
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
 
-def test_rows_of_an_image_are_named_by_position(show, tmp_path):
+
+@pytest.mark.parametrize("is_from_0_2_0", [False, True])
+def test_equal_weights_change_no_spread_and_no_error(show, store, tmp_path, is_from_0_2_0):
+    store(np.array([[-3.0], [3], [19], [21], [20], [20]]), [[0], [20]], weights=np.full(6, 100))
+    if is_from_0_2_0:
+        shutil.rmtree(tmp_path / "out.zarr/cluster_weights")
+        metadata = json.loads((file := tmp_path / "out.zarr/zarr.json").read_text())
+        del metadata["attributes"]["weighted"], metadata["consolidated_metadata"]
+        file.write_text(json.dumps(metadata))
+    page = show()
+    assert (page.inner_text("#error"), figures(page)[:3]) == ("3.333", ["1", "4", "0.7071"])
+
+
+def test_a_model_is_explored_by_keyboard_on_a_map_to_scale(show, tmp_path):
+    # The closest centres, 0 and 1, are tight; 2 and 3 are far apart and yet overlap.
+    centers = np.outer([0, 1, 50, 70, *range(200, 1000, 50)], [1, 0, 0]) + np.eye(20, 3) * 1e-3
+    radii = np.array([0.01, 0.01, 20, 20] + [1] * 16)
+    model = Model(Settings(20), centers, np.arange(1.0, 21), radii, round_errors=np.array([0.5]))
+    save_model(tmp_path / "out.zarr", model)
+    page = show()
+    assert page.inner_text(".tiles div:has(#rows)") == "Weight\n210"
+    assert re.search(r"0\.5\. It sees a sample.* 14\.29 ", page.inner_text("#rounds"))
+    heights = [page.locator(f"#c{i}").evaluate("c => c.cy.baseVal.value") for i in range(3)]
+    assert np.ptp(heights) < 1
+
+    page.focus("#find")
+    for key in ["Tab"] * 4 + ["Enter", "Tab", "Enter"]:
+        page.keyboard.press(key)
+    assert figures(page, ".chosen") == ["2", "3", "20", "0.500", "3"]
+    page.keyboard.press("ArrowDown")
+    assert page.inner_text("#detail h2") == "Cluster 3"
+    page.focus("#map circle[tabindex='0']")
+    page.keyboard.press("ArrowRight")
+    assert figures(page, ".chosen")[0] in ("2", "4")
+    assert page.evaluate("document.activeElement.id") == "c" + figures(page, ".chosen")[0]
+
+    page.locator("#find").press_sequentially("20")
+    assert page.inner_text("#shown") == "No such cluster" and not figures(page)
+    assert "Cluster" not in page.inner_text("#detail")
+
+
+def pixels(page, selector):
+    with urlopen(page.locator(selector).first.get_attribute("src")) as file:
+        return np.asarray(Image.open(file))
+
+
+def test_a_raster_gets_its_map_of_labels_and_rows_named_by_position(show, store):
     image = np.zeros((4, 5, 3))
-    image[2, 3] = 9
-    dataset, model = open_dataset(image, feature_dim=2), model_of([[0, 0, 0]])
-    write_clustering(tmp_path / "out.zarr", model, dataset, assign(dataset.rows, model))
-    assert cells(show(), "#worst tbody tr")[0] == "(2, 3)"
+    image[2, 3], image[0, 0] = 9, np.nan
+    store(image, [[0, 0, 0], [8, 8, 8]], feature_dim=2)
+    page = show()
+    assert cells(page, "#worst tbody tr")[0] == "(2, 3)"
+    colours = pixels(page, "#raster img")
+    assert colours.shape == (4, 5, 4) and colours[0, 0, 3] == 0
+    assert (colours == colours[1, 1]).all(axis=2).sum() == 18
+    box = page.locator("#raster canvas").bounding_box()
+    page.click("#raster canvas", position={"x": 0.7 * box["width"], "y": 0.6 * box["height"]})
+    assert page.inner_text("#detail h2") == "Cluster 1"
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (2, 5, 3), (3, 2, 5)])
+def test_centres_are_drawn_in_the_shape_of_a_row(show, tmp_path, shape):
+    image = np.linspace(0, 255, 30).round()
+    save_model(tmp_path / "out.zarr", model_of([image / 2, image]))
+    image = image.reshape(shape)
+    expected = np.moveaxis(image, 0, -1) if shape[0] == 3 else image
+    assert np.array_equal(pixels(show(image_shape=shape), "#gallery img"), expected)
+
+
+def test_a_shape_that_is_not_a_rows_is_refused(tmp_path):
+    save_model(tmp_path / "out.zarr", model_of(np.eye(2, 30)))
+    for shape, message in (((5, 5), "makes 25 values, but a row has 30"), ((5, 3, 2), "channels")):
+        with pytest.raises(ValueError, match=message):
+            write_report(tmp_path / "out.zarr", tmp_path / "out.html", image_shape=shape)
+    assert [path.name for path in tmp_path.iterdir()] == ["out.zarr"]
+
+
+def test_a_result_of_format_1_gets_a_report(show, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "results/format_1.zip", tmp_path / "out.zarr")
+    assert figures(show())[1:3] == ["3", "1.633"]
 
 
 @pytest.mark.slow
-def test_ten_thousand_clusters_fit_a_short_page_that_can_be_searched(show, tmp_path):
-    save_model(tmp_path / "out.zarr", model_of(np.random.default_rng(0).normal(size=(10_000, 3))))
+def test_a_hundred_thousand_clusters_fit_a_short_page_that_can_be_searched(show, tmp_path):
+    centers = np.random.default_rng(0).normal(size=(100_000, 3))
+    save_model(tmp_path / "out.zarr", model_of(centers, columns=["a", "b", "c"]))
     page = show()
-    assert (tmp_path / "report.html").stat().st_size < 2e6
-    assert page.evaluate("document.body.scrollHeight") < 2000
-    assert page.locator("#map circle").count() == 10_000
-    assert cells(page, "#clusters tbody tr")[:2] == ["9999", "10,000"]
+    assert (tmp_path / "report.html").stat().st_size < 6e6
+    assert page.evaluate("document.body.scrollHeight") < 3000
+    assert figures(page)[:2] == ["99999", "100,000"]
     page.click("th[data-by=size]")
     page.click("#next")
-    assert cells(page, "#clusters tbody tr")[:2] == ["12", "13"]
+    assert figures(page)[:2] == ["12", "13"]
     page.fill("#find", "4321")
-    assert cells(page, "#clusters .chosen")[:2] == ["4321", "4,322"]
+    assert figures(page, ".chosen")[:2] == ["4321", "4,322"]
 
 
 @pytest.mark.parametrize("clear_k", [True, False])

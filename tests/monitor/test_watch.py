@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import time
 
 import dask.array as da
 import numpy as np
@@ -27,8 +28,8 @@ class Screen(io.StringIO):
 def replay(stream, *events):
     run = Run()
     terminal = Terminal(run, stream)
-    for kind, time, facts in events:
-        event = {"kind": kind, "time": time, "phase": "sums", "rows": 1_000_000, **facts}
+    for kind, now, facts in events:
+        event = {"kind": kind, "time": now, "phase": "sums", "rows": 1_000_000, **facts}
         run.update(event)
         terminal(event)
     return stream.getvalue()
@@ -56,6 +57,37 @@ def test_a_log_gets_a_plain_line_every_ten_seconds():
         "sums      0 of 1,000,000 rows",
         "sums      250,000 of 1,000,000 rows, 25k rows/s, 30.00 s left",
     ]
+
+
+@pytest.mark.parametrize("halt", ["stalled", "waiting"])
+def test_a_halt_replaces_rate_and_time_left_and_is_not_counted_in_them(halt):
+    events = [(halt, 15, {}), ("tick", 20, {}), ("recovered", 40, {"seconds": 30})]
+    lines = replay(io.StringIO(), *LONG_PHASE, *events, ("progress", 50, {"done": 500_000}))
+    _, _, notice, halted, going_on, after = lines.splitlines()
+    assert notice.startswith(halt) and "30.00 s" in going_on
+    assert halted.startswith(f"sums      250,000 of 1,000,000 rows, {halt}") and "/s" not in halted
+    assert after.endswith("25k rows/s, 20.00 s left")
+
+
+def test_the_clock_runs_through_a_search_whose_rounds_are_counted():
+    events = [("progress", 1, {"done": 1_000_000}), ("rounds", 1e9, {"errors": [2], "done": 7})]
+    lines = replay(io.StringIO(), LONG_PHASE[0], *events, ("tick", 12, {}))
+    assert lines.splitlines()[-1] == "sums      1,000,000 rows, searching, round 7, 12.00 s"
+
+
+def test_a_read_that_hangs_is_stalled_until_it_moves(monkeypatch, capsys):
+    monkeypatch.setattr("rpdask.monitor.watchdog.TICK_SECONDS", 0.01)
+    monkeypatch.setattr("rpdask.monitor.watchdog.STALL_SECONDS", 0.3)
+    with rpdask.progress() as run:
+        emit("phase", phase="sums", rows=10)
+        for done in (1, 2):
+            emit("progress", phase="sums", rows=10, done=done)
+            assert run.phase.seconds_left
+            deadline = time.time() + 60
+            while run.phase.halt != "stalled" and time.time() < deadline:
+                time.sleep(0.01)
+            assert run.phase.seconds_left is None
+    assert "stalled: the work has stopped moving\ngoing on" in capsys.readouterr().err
 
 
 def test_passes_under_one_name_are_one_phase_and_a_summary_follows(capsys):
@@ -96,6 +128,7 @@ def test_json_is_one_valid_object_a_line(capsys):
     out, err = capsys.readouterr()
     first, *_, rounds, end = map(json.loads, out.splitlines())
     assert (first["kind"], rounds["errors"], end["status"], err) == ("phase", [None], "failed", "")
+    assert end["error"] == "ZeroDivisionError"
 
 
 def test_quiet_prints_nothing_but_keeps_time(capsys):
@@ -137,4 +170,4 @@ with rpdask.progress():
     drawings = [message for message in messages if "display_data" in message["msg_type"]]
     assert [message["msg_type"] for message in drawings].count("display_data") == 1
     last = drawings[-1]["content"]["data"]["text/html"]
-    assert "finished" in last and "1,000 rows" in last
+    assert "Finished" in last and "1,000 rows" in last

@@ -1,0 +1,34 @@
+"""One self-contained HTML file that describes a stored result. The input data is not read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from rpdask.monitor.charts import render
+from rpdask.monitor.report.clusters import describe_clusters
+from rpdask.results.marks import HTML_MARK, KEY
+from rpdask.results.staging import location_of, staged
+from rpdask.results.stores import open_result
+
+
+def write_report(
+    result: Any, path: Any, overwrite: bool = False, image_shape: Sequence[int] | None = None
+) -> None:
+    """With `image_shape`, each centre is drawn as a picture of that shape."""
+    if (target := location_of(path)).suffix != ".html":
+        raise ValueError(f"{target}: end a report's name with .html")
+    group = open_result(result, "clusters")
+    facts: dict[str, Any] = dict(group.attrs)
+    with staged(path, overwrite=overwrite, inputs=[result]) as new:
+        page = render(
+            "report/clusters.html",
+            name=location_of(result).name,
+            mark=Markup(HTML_MARK),
+            facts=facts,
+            version=facts[KEY].get("version"),
+            seconds=facts.get("run", {}).get("seconds", {}),
+            **describe_clusters(group, image_shape),
+        )
+        with new.open("wb") as file:
+            file.write(page.encode(errors="backslashreplace"))
