@@ -196,6 +196,11 @@ def test_only_a_row_that_adds_up_every_column_is_a_total(
     assert dataset.extra.compute()["staff"].to_pylist()[:3] == [10, 80, 30]
 
 
+def test_a_total_beside_printed_vectors(read):
+    dataset = read('.name,n,e\nx,1,"[1, 2]"\ny,2,"[3, 4]"\nTotal,3,\n')
+    assert dataset.rows.compute().tolist() == [[1, 2], [3, 4]] and dataset.id_column == ".name"
+
+
 def test_ids_are_integers_once_the_total_is_gone(read):
     assert read("id,a\n7,1.5\n8,2\nTotal,3.5\n").ids.compute().tolist() == [7, 8]
 

@@ -230,4 +230,5 @@ def _shape(columns: Columns, column: str, sample: pa.Array | None) -> Shape:
 
 
 def _listing(names: list[str]) -> str:
-    return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    shown = (name if name.isprintable() else repr(name) for name in names[:20])
+    return ", ".join(shown) + (", ..." if len(names) > 20 else "")

@@ -46,8 +46,12 @@ def repeats(table: pa.Table) -> bool:
         # Many times quicker than hashing.
         ordered = np.sort(first.to_numpy())
         return bool((ordered[1:] == ordered[:-1]).any())
-    levels = pa.table(list(map(plain, table.columns)), table.column_names)
-    return len(levels.group_by(levels.column_names, use_threads=False).aggregate([])) < len(table)
+    levels = {str(i): as_text(column) for i, column in enumerate(table.columns)}
+    if len(levels) == 1:
+        return len(levels["0"].unique()) < len(table)
+    return len(pa.table(levels).group_by(list(levels), use_threads=False).aggregate([])) < len(
+        table
+    )
 
 
 def id_type(seen: pa.Table) -> np.dtype:

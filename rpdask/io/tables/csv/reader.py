@@ -160,21 +160,18 @@ def _plan(columns: Columns, sheets: list[tuple[Location, Sheet]], options: ReadO
             raise ValueError(
                 f"{file} has no column {min(absent)!r}, as other files do; set columns"
             )
-    keys = {column for key in roles.keys for column in key}
     numbers = dict.fromkeys(n for n in columns.kinds if columns.kind(n) == pa.float64())
-    free = [
+    free = {
         n
         for n in columns.kinds
-        if not ids.is_id(n) and n not in (*columns.index, options.id_column, *named_beside(options))
-    ]
-    has_vectors = any(roles.shapes)
+        if not ids.is_id(n) and n not in (*columns.index, options.id_column)
+    }
+    settled = {*numbers, *used, *named_beside(options)}
     return _Plan(
         roles,
         numeric=[name for name in used if name in numbers],
-        summed=[]
-        if has_vectors
-        else [n for n in numbers if n in used or (n not in keys and not ids.is_id(n))],
-        doubtful=[] if options.columns else [n for n in free if n not in numbers and n not in used],
+        summed=[n for n in numbers if n in free or n in used],
+        doubtful=[] if options.columns else sorted(free - settled),
     )
 
 
@@ -214,7 +211,7 @@ def _one_batch(table: pa.Table) -> Any:
 
 
 def _sums(table: pa.Table, rows: np.ndarray, plan: _Plan, decimal: str) -> totals.Sums:
-    if not len(table) or not plan.summed:
+    if not len(table):
         return totals.Sums(len(table), np.zeros(0), *[totals.Row(np.zeros(0), [])] * 2)
     features, others = set(plan.roles.features), [rows]
     for name in (name for name in plan.summed if name not in features):
