@@ -168,12 +168,13 @@ def zarr_to_zarr(problem: Problem, repeats: int) -> tuple[float, float]:
 
     from benchmarks.scale import megabytes
     from rpdask.coding.settings import CodingSettings
+    from rpdask.coding.solvers import make_solver
     from rpdask.io import open_dataset
     from rpdask.jobs.placement import Placement
     from rpdask.jobs.startup import connect
     from rpdask.results.codes import write_codes
 
-    (n, d), penalty = problem.signals.shape, CodingSettings(problem.alpha)
+    (n, d), solver = problem.signals.shape, make_solver(problem.atoms, CodingSettings(problem.alpha))
     with (
         tempfile.TemporaryDirectory() as folder,
         connect(Placement(workers=threads(), threads=1)) as client,
@@ -184,7 +185,7 @@ def zarr_to_zarr(problem: Problem, repeats: int) -> tuple[float, float]:
             stored = zarr.create_array(source, shape=(0, d), chunks=(2**22 // d, d), dtype="f4")
             for _ in range(repeats):
                 stored.append(signals)
-            return timed(lambda: write_codes(output, open_dataset(source), problem.atoms, penalty))[
+            return timed(lambda: write_codes(output, open_dataset(source), solver))[
                 0
             ]
 

@@ -13,9 +13,15 @@ class Codes(NamedTuple):
     values: np.ndarray
     indices: np.ndarray
     starts: np.ndarray
+    # NaN for a row that was skipped.
     objectives: np.ndarray
     # Duality gaps as shares of the objectives.
     gaps: np.ndarray
+
+    @classmethod
+    def skipped(cls, rows: int) -> "Codes":
+        empty = np.empty(0), np.empty(0, np.int32), np.zeros(rows + 1, np.int64)
+        return cls(*empty, np.full(rows, np.nan), np.zeros(rows))
 
     @classmethod
     def stack(cls, parts: Sequence["Codes"]) -> "Codes":
@@ -31,10 +37,18 @@ class Codes(NamedTuple):
         starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
         return sparse.csr_matrix((self.values, self.indices, starts), shape)
 
+    def array(self, n_atoms: int) -> np.ndarray:
+        """Dense, with NaN in the rows that were skipped."""
+        codes = self.matrix(n_atoms).toarray()
+        codes[np.isnan(self.objectives)] = np.nan
+        return codes
+
     def missed(self, tol: float) -> np.ndarray:
         return np.flatnonzero(~(self.gaps <= tol))
 
     def replacing(self, rows: np.ndarray, better: "Codes", n_atoms: int) -> "Codes":
+        if len(rows) == len(self.gaps):
+            return better
         order = np.arange(len(self.gaps))
         order[rows] = len(order) + np.arange(len(rows))
         both = Codes.stack([self, better])

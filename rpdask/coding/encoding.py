@@ -11,20 +11,23 @@ import numpy as np
 from scipy import sparse
 
 from rpdask.coding.codes import Codes, code_dtype
-from rpdask.coding.solvers.base import Solver
+from rpdask.coding.signals import masked
+from rpdask.coding.solvers.base import TILE_VALUES, Rows, Solver
 from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.blocks import map_rows, shared
 from rpdask.graphs.executor import in_process
 from rpdask.graphs.run import compute
+from rpdask.kernels.memory import slices
 
 # Fixed, so that no stored result depends on the number of workers.
 _TASKS = 16
 
 
-def spread(rows: da.Array, solver: Solver) -> da.Array:
-    """Cut up a small input: coding a block takes a hundred times as long as reading it."""
+def spread(rows: da.Array, solver: Solver, dense: bool) -> da.Array:
+    """Cut up a small input, since coding takes far longer than reading; and bound dense codes."""
     longest = max(solver.tile // 4, solver.least_tile, -(-rows.shape[0] // _TASKS))
+    longest = min(longest, max(1, TILE_VALUES // solver.n_atoms)) if dense else longest
     sizes = tuple(
         min(longest, size - first) for size in rows.chunks[0] for first in range(0, size, longest)
     )
@@ -44,35 +47,44 @@ def _solve_then(
         return function(start, solver.solve(block, start), *args)
 
 
-def held_blocks(rows: da.Array) -> Iterator[tuple[Any, int]]:
-    """The blocks of rows that are in memory, not copied, each with its first row."""
-    with in_process():
-        (blocks,) = compute("open", rows.to_delayed(optimize_graph=False).ravel().tolist())
-    return zip(blocks, accumulate(rows.chunks[0], initial=0), strict=False)
+def held_blocks(rows: da.Array) -> Iterator[list[Rows]]:
+    """Rows that are read in this process, some blocks at a time. Those in memory are not copied."""
+    blocks = rows.to_delayed(optimize_graph=False).ravel().tolist()
+    starts = list(accumulate(rows.chunks[0], initial=0))
+    for some in slices(len(blocks), _TASKS):
+        with in_process():
+            (held,) = compute("open", blocks[some])
+        yield list(zip(held, starts[some], strict=True))
 
 
-def encode_in_memory(rows: da.Array, solver: Solver) -> Any:
-    """The codes as one CSR matrix. Plain threads share the tiles: a task costs half of one."""
-    codes = solver.solve_all(list(held_blocks(rows)))
+def with_mask(rows: da.Array, seen: da.Array, nan_is_missing: bool) -> da.Array:
+    """Dense rows with NaN where `seen`, which has the same blocks, is false."""
+    name, meta = f"rpdask-mask-{uuid4().hex}", np.empty((0, 0), code_dtype(rows.dtype))
+    return da.map_blocks(masked, rows, seen, nan_is_missing, name=name, meta=meta)
+
+
+def encode_in_memory(rows: da.Array, solver: Solver, dense: bool) -> Any:
+    """The codes as one matrix. Plain threads share the tiles: a task costs half of one."""
+    codes = Codes.stack(list(map(solver.solve_all, held_blocks(rows))))
     Tally.of(codes, solver.settings.tol).report()
-    return codes.matrix(solver.n_atoms)
+    return codes.array(solver.n_atoms) if dense else codes.matrix(solver.n_atoms)
 
 
-def encode(rows: da.Array, solver: Solver) -> da.Array:
-    """The codes, in CSR blocks. A block with rows that miss the tolerance warns."""
-    rows = spread(rows, solver)
-    blocks = map_codes(_matrix, rows, solver, solver.settings.tol, solver.n_atoms)
-    meta = sparse.csr_matrix((0, 0), dtype=code_dtype(rows.dtype))
+def encode(rows: da.Array, solver: Solver, dense: bool) -> da.Array:
+    """The codes, in CSR or dense blocks. A block with rows that miss the tolerance warns."""
+    rows, empty = spread(rows, solver, dense), np.empty((0, 0), code_dtype(rows.dtype))
+    blocks = map_codes(_matrix, rows, solver, solver.settings.tol, solver.n_atoms, dense)
+    meta = empty if dense else sparse.csr_matrix(empty)
     return da.Array(blocks.dask, blocks.name, (rows.chunks[0], (solver.n_atoms,)), meta=meta)
 
 
-def _matrix(start: int, codes: Codes, tol: float, n_atoms: int) -> Any:
+def _matrix(start: int, codes: Codes, tol: float, n_atoms: int, dense: bool) -> Any:
     tally = Tally.of(codes, tol, start)
     if tally.unconverged:
         from distributed import warn  # On a worker, this one reaches the client.
 
         tally.report(warn)
-    return codes.matrix(n_atoms)
+    return codes.array(n_atoms) if dense else codes.matrix(n_atoms)
 
 
 def reconstruct(codes: da.Array, atoms: np.ndarray) -> da.Array:

@@ -3,45 +3,68 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import Literal, get_args
 
 from rpdask.checks import require_choice, require_count
+
+Algorithm = Literal["lasso", "omp"]
+OnInvalid = Literal["raise", "skip"]
+# Far above any dictionary that can be learnt: their numbers must be exact in float32.
+MOST_ATOMS = 2**24
 
 
 @dataclass(frozen=True)
 class CodingSettings:
-    """Minimise |x @ atoms - signal|^2 / 2 + alpha * |x|_1 + l2 * |x|^2 / 2."""
+    """The lasso minimises |x @ atoms - signal|^2 / 2 + alpha * |x|_1 + l2 * |x|^2 / 2."""
 
-    alpha: float
+    alpha: float = 1.0
     l2: float = 0.0
     positive: bool = False
     # The largest duality gap accepted, as a share of the objective.
     tol: float = 1e-6
+    sum_to_one: bool = False
+    algorithm: Algorithm = "lasso"
+    # OMP stops at this many atoms, or at this squared length of the residual.
+    n_nonzero: int | None = None
+    max_error: float | None = None
+    on_invalid: OnInvalid = "raise"
+    nan_is_missing: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("alpha", "l2", "tol"):
+        for name in ("alpha", "l2", "tol", *["max_error"] * (self.max_error is not None)):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")
             object.__setattr__(self, name, float(value))
-        require_choice(self, "positive", (False, True))
+        for name in ("positive", "sum_to_one", "nan_is_missing"):
+            require_choice(self, name, (False, True))
+        require_choice(self, "algorithm", get_args(Algorithm))
+        require_choice(self, "on_invalid", get_args(OnInvalid))
+        require_count(self, "n_nonzero", 1, unless=(None,))
+        if self.algorithm == "omp" and (self.l2 or self.positive or self.sum_to_one):
+            raise ValueError("l2, positive and sum_to_one need the algorithm lasso, not omp")
+        if self.algorithm == "lasso" and (self.n_nonzero or self.max_error is not None):
+            raise ValueError("n_nonzero and max_error need the algorithm omp")
+        if self.sum_to_one and not self.positive:
+            raise ValueError("sum_to_one needs positive to be set too")
+
+    @property
+    def uses_alpha(self) -> bool:
+        """Codes that sum to one all have the same L1 norm."""
+        return self.algorithm == "lasso" and not self.sum_to_one
 
 
-@dataclass(frozen=True)
-class LearningSettings:
+@dataclass(frozen=True, kw_only=True)
+class LearningSettings(CodingSettings):
     n_components: int
-    alpha: float
-    l2: float = 0.0
-    positive: bool = False
+    positive_atoms: bool = False
     # Updates of the dictionary, each from one batch of rows.
     max_iter: int = 40
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, least in (("n_components", 1), ("max_iter", 0), ("seed", 0)):
-            require_count(self, name, least)
-        for name in ("alpha", "l2", "positive"):
-            object.__setattr__(self, name, getattr(self.penalty, name))
-
-    @property
-    def penalty(self) -> CodingSettings:
-        return CodingSettings(self.alpha, self.l2, self.positive)
+        super().__post_init__()
+        require_count(self, "n_components", 1, MOST_ATOMS)
+        require_choice(self, "positive_atoms", (False, True))
+        for name in ("max_iter", "seed"):
+            require_count(self, name, 0)

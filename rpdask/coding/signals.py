@@ -6,17 +6,35 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from rpdask.coding.codes import code_dtype
+from rpdask.coding.settings import CodingSettings
+
+_STRICT = CodingSettings()
+
 
 def dense(block: Any) -> np.ndarray:
     return block.toarray() if sparse.issparse(block) else block
 
 
-def require_finite(block: Any, start: int) -> None:
-    """`start` is the number of the block's first row."""
-    if not np.isfinite(block.data if sparse.issparse(block) else block).all():
-        with np.errstate(invalid="ignore"):
-            invalid = np.isnan((block * 0).sum(axis=1))
+def invalid_rows(block: Any, start: int = 0, settings: CodingSettings = _STRICT) -> np.ndarray:
+    """Mark the rows to skip, or refuse the first. The block starts at row `start` of the input."""
+    values = block.data if sparse.issparse(block) else block
+    bad = np.isinf(values) if settings.nan_is_missing else ~np.isfinite(values)
+    if sparse.issparse(block):
+        invalid = np.diff(np.searchsorted(np.flatnonzero(bad), block.indptr)) > 0
+    else:
+        invalid = bad.any(axis=1)
+    if settings.on_invalid == "raise" and invalid.any():
         raise ValueError(f"row {start + invalid.argmax()} holds NaN or inf")
+    return invalid
+
+
+def masked(block: Any, seen: Any, nan_is_missing: bool) -> np.ndarray:
+    """NaN in place of the values that are not seen. A NaN that is seen stays invalid, as inf."""
+    values, seen = dense(block).astype(code_dtype(block.dtype)), dense(seen)
+    if not nan_is_missing:
+        values[np.isnan(values)] = np.inf
+    return np.where(seen, values, np.nan)
 
 
 def dense_signal(signal: Any, n_features: int) -> np.ndarray:

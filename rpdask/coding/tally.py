@@ -5,6 +5,8 @@ from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rpdask.coding.codes import Codes
 
 
@@ -14,6 +16,7 @@ class ConvergenceWarning(UserWarning):
 
 class Tally(NamedTuple):
     rows: int
+    skipped: int
     nonzeros: int
     # The sum of the rows' objectives.
     objective: float
@@ -25,13 +28,15 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, codes: Codes, tol: float, start: int = 0) -> "Tally":
         missed = codes.missed(tol)
-        sums = len(codes.gaps), len(codes.values), float(codes.objectives.sum())
-        return cls(*sums, codes.gaps.max(), len(missed), start + min(missed, default=inf))
+        skipped, objective = int(np.isnan(codes.objectives).sum()), np.nansum(codes.objectives)
+        sums = len(codes.gaps), skipped, len(codes.values), float(objective)
+        return cls(*sums, codes.gaps.max(), len(missed), start + min(missed[:1], default=inf))
 
     @classmethod
     def merge(cls, parts: list["Tally"]) -> "Tally":
-        rows, nonzeros, objectives, gaps, missed, firsts = zip(*parts, strict=True)
-        return cls(sum(rows), sum(nonzeros), sum(objectives), max(gaps), sum(missed), min(firsts))
+        rows, skipped, nonzeros, objectives, gaps, missed, firsts = zip(*parts, strict=True)
+        sums = sum(rows), sum(skipped), sum(nonzeros), sum(objectives)
+        return cls(*sums, max(gaps), sum(missed), min(firsts))
 
     def report(self, warn: Callable[..., Any] = warnings.warn) -> None:
         if self.unconverged:

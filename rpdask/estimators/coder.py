@@ -2,20 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import fields, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from rpdask.coding import encoding
+from rpdask.checks import require_choice
 from rpdask.coding.settings import CodingSettings
 from rpdask.coding.signals import dense_signal
-from rpdask.coding.solvers.lasso import Lasso
+from rpdask.coding.solvers import Solver, make_solver
 from rpdask.estimators.features import FeatureAware
-from rpdask.graphs.executor import in_process
-from rpdask.graphs.run import compute
-from rpdask.io import open_dataset
+from rpdask.io import Dataset, open_dataset
 from rpdask.operations import coding
+
+_settings_of = attrgetter(*(field.name for field in fields(CodingSettings)))
 
 
 def unwrapped(source: Any, name: str) -> Any:
@@ -29,59 +32,76 @@ def unwrapped(source: Any, name: str) -> Any:
 
 
 class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureAware):
-    alpha: float
-    l2: float
-    positive: bool
-    tol: float
+    dense: bool
+    on_invalid: Any
+    nan_is_missing: bool
 
     @abstractmethod
     def _atoms(self) -> np.ndarray: ...
 
-    def transform(self, X: Any) -> Any:
-        """The code of every row: a CSR matrix, or a lazy Dask array of CSR blocks.
+    def fit_transform(self, X: Any, y: Any = None, mask: Any = None) -> Any:
+        given = {} if mask is None else {"mask": mask}
+        return self.fit(X, **given).transform(X, **given)
 
-        X is anything that `rpdask.open_array` takes. The result is lazy unless X is in memory.
+    def transform(self, X: Any, mask: Any = None) -> Any:
+        """The code of every row: CSR unless `dense` is set, and lazy unless X is in memory.
+
+        X is anything that `rpdask.open_array` takes. Only the values where `mask` is True count.
         Rows that miss `tol` give a ConvergenceWarning.
         """
-        lasso, dataset = self._lasso(), open_dataset(X)
-        self._require_features(dataset, lasso.n_features)
-        return coding.encode(dataset, lasso)
+        solver = self._solver(masked=mask is not None)
+        require_choice(self, "dense", (False, True))
+        # A data frame cannot be sparse.
+        chosen = getattr(self, "_sklearn_output_config", {})
+        is_frame = chosen.get("transform", get_config()["transform_output"]) != "default"
+        return coding.encode(self._open(X, mask, solver.n_features), solver, self.dense or is_frame)
 
     def inverse_transform(self, X: Any) -> Any:
         """The signals that the codes X stand for: dense, and lazy unless X is in memory."""
-        atoms, codes = self._lasso().atoms, open_dataset(X)
-        if codes.rows.shape[1] != len(atoms):
-            raise ValueError(
-                f"{codes.name} has {codes.rows.shape[1]} columns, but there are {len(atoms)} atoms"
-            )
-        signals = encoding.reconstruct(codes.rows, atoms)
-        with in_process():
-            return compute("reconstruct", signals)[0] if codes.in_memory else signals
+        atoms = self._solver().atoms
+        shape = getattr(X, "shape", ())
+        return coding.decode(open_dataset(X, feature_dim=-1 if shape[2:] else None), atoms)
 
     def encode(self, signal: Any, callback: Callable[[float, float], Any] | None = None) -> Any:
         """The dense code of one signal, given dense, sparse, or as (index, value) pairs.
 
         `callback(objective, gap)` is called for the empty code and after each round of the solver.
         """
-        lasso = self._lasso()
-        return lasso.solve_one(dense_signal(signal, lasso.n_features), callback)
+        solver = self._solver()
+        return solver.solve_one(dense_signal(signal, solver.n_features), callback)
 
-    def _lasso(self) -> Lasso:
+    def _open(self, X: Any, mask: Any, n_features: int) -> Dataset:
+        data = coding.open_signals(X, n_features)
+        self._require_features(data, n_features)
+        return data if mask is None else coding.masked(data, mask, self.nan_is_missing)
+
+    def _settings(self, masked: bool = False) -> CodingSettings:
+        settings = CodingSettings(*_settings_of(self))
+        return replace(settings, nan_is_missing=True) if masked else settings
+
+    def _solver(self, masked: bool = False) -> Solver:
         """The solver, with its Gram matrix, is kept for as long as its problem stays the same."""
-        atoms, asked = self._atoms(), (self.alpha, self.l2, self.positive, self.tol)
-        kept, lasso = getattr(self, "_kept", (None, None))
-        if lasso is None or kept != asked or not np.array_equal(lasso.atoms, atoms):
-            penalty = CodingSettings(*asked)
-            lasso = Lasso(coding.atoms_of(atoms), penalty)
-            self._kept = asked, lasso
-        return lasso
+        atoms, asked, solvers = (
+            self._atoms(),
+            _settings_of(self),
+            self.__dict__.setdefault("_kept", {}),
+        )
+        kept, solver = solvers.get(masked, (None, None))
+        if solver is None or kept != asked or not np.array_equal(solver.atoms, atoms):
+            settings = self._settings(masked)
+            solvers[masked] = _, solver = asked, make_solver(coding.atoms_of(atoms), settings)
+        return solver
 
     @property
     def _n_features_out(self) -> int:
-        return self._lasso().n_atoms
+        return self._solver().n_atoms
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_kept"}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.on_invalid == "skip" or self.nan_is_missing
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

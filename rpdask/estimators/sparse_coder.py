@@ -1,14 +1,14 @@
-"""The lasso against a given dictionary, as a scikit-learn transformer."""
+"""Sparse codes against a given dictionary, as a scikit-learn transformer."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from rpdask.coding.encoding import held_blocks
 from rpdask.coding.settings import CodingSettings
-from rpdask.coding.signals import require_finite
+from rpdask.coding.signals import invalid_rows
 from rpdask.estimators.coder import Coder, unwrapped
-from rpdask.io import open_dataset
 from rpdask.operations.coding import atoms_of
 
 
@@ -26,6 +26,20 @@ class SparseCoder(Coder):
         Allow no negative coefficient.
     tol : float
         The largest duality gap accepted, as a share of the row's objective.
+    sum_to_one : bool
+        With `positive`, make each code sum to 1. `alpha` then has no effect.
+    algorithm : "lasso" or "omp"
+        Orthogonal matching pursuit takes the next two limits in place of the penalties.
+    n_nonzero : int
+        The most atoms in a code. With neither limit, a tenth of the features.
+    max_error : float
+        Stop when the squared length of the residual is at most this.
+    on_invalid : "raise" or "skip"
+        For rows with NaN or inf. A skipped row's code is empty, or NaN if dense.
+    nan_is_missing : bool
+        Code each row by its values that are not NaN.
+    dense : bool
+        Give dense codes, in the shape and with the coordinates of the input.
     """
 
     def __init__(
@@ -36,28 +50,44 @@ class SparseCoder(Coder):
         l2: float = CodingSettings.l2,
         positive: bool = CodingSettings.positive,
         tol: float = CodingSettings.tol,
+        sum_to_one: bool = False,
+        algorithm: str = CodingSettings.algorithm,
+        n_nonzero: int | None = None,
+        max_error: float | None = None,
+        on_invalid: str = CodingSettings.on_invalid,
+        nan_is_missing: bool = False,
+        dense: bool = False,
     ) -> None:
         self.dictionary = dictionary
         self.alpha = alpha
         self.l2 = l2
         self.positive = positive
         self.tol = tol
+        self.sum_to_one = sum_to_one
+        self.algorithm = algorithm
+        self.n_nonzero = n_nonzero
+        self.max_error = max_error
+        self.on_invalid = on_invalid
+        self.nan_is_missing = nan_is_missing
+        self.dense = dense
 
-    def fit(self, X: Any = None, y: Any = None) -> "SparseCoder":
+    def fit(self, X: Any = None, y: Any = None, mask: Any = None) -> "SparseCoder":
         """Read the dictionary and check the arguments. Nothing is learnt, so this is optional."""
         self._read: tuple[Any, np.ndarray] | None = None
-        self._set_features(self._lasso().n_features, None)
+        self._set_features(self._solver().n_features, None)
         if X is not None:
-            dataset = open_dataset(X)
-            self._require_features(dataset, self.n_features_in_)
-            self._set_features(self.n_features_in_, dataset.columns)
-            for block in held_blocks(dataset.rows) if dataset.in_memory else ():
-                require_finite(*block)
+            data, settings = (
+                self._open(X, mask, self.n_features_in_),
+                self._settings(mask is not None),
+            )
+            self._set_features(self.n_features_in_, data.columns)
+            for block in chain.from_iterable(held_blocks(data.rows)) if data.in_memory else ():
+                invalid_rows(*block, settings)
         return self
 
     @property
     def components_(self) -> np.ndarray:
-        return self._lasso().atoms
+        return self._solver().atoms
 
     def _atoms(self) -> Any:
         source = unwrapped(self.dictionary, "dictionary")
@@ -68,6 +98,13 @@ class SparseCoder(Coder):
         if read is None or read[0] is not source:
             read = self._read = source, atoms_of(source)
         return read[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        # The atoms that were read stay, but not a source that the pickle must leave out.
+        if (read := state.get("_read")) and read[0] is not state["dictionary"]:
+            state["_read"] = None
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

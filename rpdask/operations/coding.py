@@ -1,6 +1,7 @@
 """Sparse coding, from an input to codes or to a dictionary."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -10,69 +11,164 @@ from rpdask.clustering.model import Model
 from rpdask.clustering.settings import Settings
 from rpdask.coding import encoding
 from rpdask.coding.codes import code_dtype
-from rpdask.coding.learning import learner
-from rpdask.coding.learning.batches import draw_sample, head
+from rpdask.coding.learning import batches, learner
 from rpdask.coding.learning.learner import Dictionary
 from rpdask.coding.settings import LearningSettings
-from rpdask.coding.signals import dense, require_finite
-from rpdask.coding.solvers.base import Solver
+from rpdask.coding.signals import dense, invalid_rows
+from rpdask.coding.solvers import Solver
+from rpdask.coding.solvers.base import solver_bytes
+from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import in_process
-from rpdask.graphs.run import compute, persist
+from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
+from rpdask.io.chunking import with_row_chunks
+from rpdask.io.fingerprints import guarded
 from rpdask.io.readers import is_path
-
-# The first updates move the atoms far, so the centres of a few rows start them as well as any.
-_START_ROWS_PER_ATOM = 16
+from rpdask.operations.needs import Needs
+from rpdask.operations.running import require_columns, running, settled
 
 
 def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
     """A copy of the atoms, one a row, from a result of ours or anything that `open_array` reads."""
-    if is_path(source):
-        source = _stored_result(source) or source
+    source = _loaded(source)
     if isinstance(source, Dictionary | Model):
         source = source.atoms if isinstance(source, Dictionary) else source.centers
     try:
         dataset = open_dataset(source)
         with in_process(dataset.in_memory):
             (atoms,) = compute("dictionary", dataset.rows)
-        require_finite(atoms, 0)
+        invalid_rows(atoms)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     return np.array(dense(atoms), code_dtype(atoms.dtype), order="C")
 
 
-def _stored_result(path: Any) -> Dictionary | Model | None:
+def _loaded(source: Any) -> Any:
+    """The clustering or the dictionary that a path holds. Anything else stays as it is."""
+    if not is_path(source):
+        return source
     from rpdask.results import clusters, codes, kind_of
 
-    kind = kind_of(path)
+    kind = kind_of(source)
     if kind == clusters.KIND:
-        return clusters.load_model(path)
-    return codes.load_dictionary(path) if kind == codes.DICTIONARY else None
+        return clusters.load_model(source)
+    return codes.load_dictionary(source) if kind == codes.DICTIONARY else source
 
 
-def encode(dataset: Dataset, solver: Solver) -> Any:
-    """The codes as a CSR matrix, or in lazy CSR blocks unless the rows are in memory."""
-    run = encoding.encode_in_memory if dataset.in_memory else encoding.encode
-    return run(dataset.rows, solver)
+def open_signals(source: Any, n_features: int) -> Dataset:
+    """As `open_dataset`. An N-D array's features are on its only axis of that length."""
+    axes = [i for i, length in enumerate(getattr(source, "shape", ())) if length == n_features]
+    is_plain = len(axes) == 1 and len(source.shape) > 2
+    return open_dataset(source, feature_dim=axes[0]) if is_plain else open_dataset(source)
 
 
-def learn(dataset: Dataset, settings: LearningSettings, init: Any = None) -> Dictionary:
-    """Learn from RPHash centres, or from the atoms `init`: anything that `atoms_of` takes."""
-    rows, start = dataset.rows, None if init is None else atoms_of(init, "init")
+def masked(data: Dataset, mask: Any, nan_is_missing: bool) -> Dataset:
+    """The rows with NaN wherever `mask` is false. It has their shape, or that of one row."""
+    rows, is_table = data.rows, hasattr(mask, "columns") and not isinstance(mask, Dataset)
+    mask = np.asarray(mask) if is_table or isinstance(mask, list | tuple) else mask
+    if getattr(mask, "shape", ()) == rows.shape[1:]:
+        mask = np.broadcast_to(mask, rows.shape)
+    seen = open_signals(mask, rows.shape[1])
+    if seen.rows.dtype.kind not in "biu":
+        raise ValueError(f"mask must be True where a value is seen, not of type {seen.rows.dtype}")
+    if seen.rows.shape != rows.shape or not _same_layout(data, seen):
+        raise ValueError(f"mask must have the shape and the dimensions of {data.name}, or of a row")
+    rows = encoding.with_mask(rows, with_row_chunks(seen.rows, rows.chunks[0]), nan_is_missing)
+    return replace(data, rows=rows, in_memory=data.in_memory and seen.in_memory)
+
+
+def _same_layout(first: Dataset, second: Dataset) -> bool:
+    if not ((a := first.grid) and (b := second.grid)):
+        return True
+    are_named = a.coords is not None and b.coords is not None
+    return a.shape == b.shape and (a.dimensions == b.dimensions or not are_named)
+
+
+def coding_needs(n_atoms: int, n_features: int, more: int = 0) -> Needs:
+    # Needs counts what is held twice, as sent and as prepared, but these bytes already cover both.
+    return Needs(held=(solver_bytes(n_atoms, n_features) + more) // 2)
+
+
+def learning_needs(rows: da.Array, settings: LearningSettings, is_stream: bool) -> Needs:
+    """The sample, and a batch's residuals as they arrive and as they are joined."""
+    sizes = batches.batch_sizes(rows.shape, settings, is_stream)
+    count = batches.sample_size(rows.shape, settings, sizes) + 2 * max(sizes, default=0)
+    row_bytes = rows.shape[1] * code_dtype(rows.dtype).itemsize
+    return coding_needs(settings.n_components, rows.shape[1], count * row_bytes)
+
+
+def encode(data: Dataset, solver: Solver, dense: bool = False) -> Any:
+    """The codes, which are lazy unless the rows are in memory. Dense ones keep the rows' layout."""
+    with in_process(data.in_memory):
+        coding_needs(*solver.atoms.shape).require("encode", data.rows)
+    if data.in_memory:
+        codes = encoding.encode_in_memory(data.rows, solver, dense)
+    else:
+        codes = guarded(encoding.encode(data.rows, solver, dense))
+    return _laid_out(codes, data, "atom") if dense else codes
+
+
+def decode(codes: Dataset, atoms: np.ndarray) -> Any:
+    """The signals that the codes stand for, in the layout of the codes."""
+    if (found := codes.rows.shape[1]) != len(atoms):
+        raise ValueError(f"{codes.name} has {found} columns, but there are {len(atoms)} atoms")
+    lazy, needs = encoding.reconstruct(codes.rows, atoms), Needs(held=atoms.nbytes)
+    return _laid_out(settled("reconstruct", lazy, codes, needs), codes, "feature")
+
+
+def _laid_out(values: Any, data: Dataset, last: str) -> Any:
+    if (grid := data.grid) is None:
+        return values
+    last += "_" * (last in grid.dimensions)
+    grid = replace(grid, shape=(*grid.shape, values.shape[1]), dimensions=(*grid.dimensions, last))
+    return replace(data, grid=grid).unflatten(values)
+
+
+def store_codes(path: Any, data: Dataset, solver: Solver, **options: Any) -> Tally:
+    """Code the rows into a Zarr group. The options are those of `write_codes`."""
+    from rpdask.results.codes import write_codes
+
+    require_columns(data, solver.n_features, None, "the dictionary")
+    with running("encode", data, coding_needs(*solver.atoms.shape)):
+        return write_codes(path, data, solver, **options)
+
+
+def learn(
+    data: Dataset, settings: LearningSettings, init: Any = None, is_stream: bool = False
+) -> Dictionary:
+    """Learn from RPHash centres, or from the atoms `init`: anything that `atoms_of` takes.
+
+    A stream goes through the rows once, and goes on from `init` if that is a learnt dictionary.
+    """
+    rows, init = data.rows, _loaded(init)
+    start = None if init is None else atoms_of(init, "init")
     shape = settings.n_components, rows.shape[1]
     if start is not None and start.shape != shape:
         raise ValueError(f"init has shape {start.shape}, but the dictionary needs {shape}")
-    with in_process(dataset.in_memory):
-        (sample,) = persist("sample", draw_sample(rows, settings), rows=rows.shape[0])
+    sizes = batches.batch_sizes(rows.shape, settings, is_stream)
+    with running("learn", data, learning_needs(rows, settings, is_stream)):
+        size = batches.sample_size(rows.shape, settings, sizes)
+        sample = batches.draw_sample(rows, settings, size)
         start = _centres(sample, settings) if start is None else start
-        return learner.learn(rows, sample, start, settings)
+        first = learner.first_dictionary(start, sample.dtype, settings)
+        if is_stream and isinstance(init, Dictionary):
+            first = replace(first, objectives=init.objectives, usage=init.usage)
+        return learner.learn(first, batches.batches(rows, sample, settings, sizes), is_stream)
 
 
 def _centres(sample: da.Array, settings: LearningSettings) -> np.ndarray:
     from rpdask.clustering.fit import fit
 
-    rows = head(sample, _START_ROWS_PER_ATOM * settings.n_components)
+    rows = batches.head(sample, batches.START_ROWS_PER_ATOM * settings.n_components)
+    if settings.nan_is_missing:
+        rows = rows.map_blocks(_with_means, meta=rows._meta)
     k = min(settings.n_components, rows.shape[0])
     # Fewer distinct rows than atoms is no fault here: random atoms make up the number.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return fit(rows, Settings(k, seed=settings.seed)).centers
+        return fit(rows, Settings(k, on_invalid="skip", seed=settings.seed)).centers
+
+
+def _with_means(rows: np.ndarray) -> np.ndarray:
+    """Each missing value becomes the mean of its column."""
+    means = np.ma.masked_invalid(rows).mean(axis=0).filled(0)
+    return np.where(np.isnan(rows), means.astype(rows.dtype), rows)

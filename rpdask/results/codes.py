@@ -1,4 +1,4 @@
-"""Stored sparse codes, as a CSR matrix in anndata's layout, and stored dictionaries."""
+"""Stored dictionaries and codes: a CSR matrix in anndata's layout, or an array for xarray."""
 
 from dataclasses import asdict
 from functools import partial
@@ -10,19 +10,22 @@ import numpy as np
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.encoding import map_codes, spread
 from rpdask.coding.learning.learner import Dictionary
-from rpdask.coding.settings import CodingSettings
-from rpdask.coding.solvers.lasso import Lasso
+from rpdask.coding.solvers import Solver
 from rpdask.coding.tally import Tally
-from rpdask.graphs.blocks import tree_reduce
+from rpdask.graphs.blocks import pick, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
+from rpdask.io.fingerprints import require_unchanged
 from rpdask.io.location import Location
+from rpdask.results.per_row import row_writes, write_coordinates
 from rpdask.results.ragged import joined_writes, write_part
-from rpdask.results.records import load_record, save_record
+from rpdask.results.records import apart_from, load_record, save_record
 from rpdask.results.staging import claim
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
 
 CODES, DICTIONARY = "codes", "dictionary"
+# How anndata knows a CSR matrix.
+_CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
 
 def save_dictionary(
@@ -38,42 +41,78 @@ def load_dictionary(path: Any, storage_options: dict[str, Any] | None = None) ->
 def write_codes(
     path: Any,
     dataset: Dataset,
-    atoms: np.ndarray,
-    penalty: CodingSettings,
+    solver: Solver,
     *,
+    dense: bool = False,
     overwrite: bool = False,
     run: dict[str, Any] | None = None,
 ) -> Tally:
     """Code the rows in one read and store the codes. Warns of rows that miss the tolerance."""
-    n, lasso = len(dataset.rows), Lasso(atoms, penalty)
+    rows = spread(dataset.rows, solver, dense)
+    taken = dataset.grid.dimensions if dataset.grid else ()
     with (
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
         staged_group(output, overwrite=overwrite) as group,
     ):
-        blocks = map_codes(_leave_part, spread(dataset.rows, lasso), lasso, output.scratch, penalty)
-        lazy = [tree_reduce("rpdask-encode", blocks, partial(sum, start=[]))]
-        if dataset.ids is not None:
-            lazy.append(array_writes(group / "ids", dataset.ids, ["row"]))
-        parts = compute("encode", *lazy, rows=n)[0].item()
-        writes = _writes(output.scratch, group, parts, code_dtype(dataset.rows.dtype))
-        compute("write", *writes)
-        write_array(group / "atoms", atoms, ["atom", "feature"])
-        tally = Tally.merge(parts)
+        ids = [] if dataset.ids is None else [array_writes(group / "ids", dataset.ids, ["row"])]
+        if dense:
+            tally = _write_dense(group, rows, solver, ids, dataset, *apart_from(taken, "atom"))
+        else:
+            tally = _write_sparse(group, rows, solver, ids, output.scratch)
+        write_array(group / "atoms", solver.atoms, apart_from(taken, "atom", "feature"))
+        if dense:
+            write_coordinates(group, dataset)
         facts = {
-            "encoding-type": "csr_matrix",
-            "encoding-version": "0.1.0",
-            "shape": [int(n), len(atoms)],
+            **({} if dense else _CSR),
+            "shape": [len(rows), solver.n_atoms],
             "input": dataset.name,
-            "settings": asdict(penalty),
+            "settings": asdict(solver.settings),
             "unconverged": tally.unconverged,
+            "skipped": tally.skipped,
             "run": run or {},
         }
+        require_unchanged(dataset.rows)
         seal(group, CODES, facts)
     tally.report()
     return tally
 
 
-def _leave_part(start: int, codes: Codes, folder: Location, penalty: CodingSettings) -> list[Tally]:
+def _write_dense(
+    group: Location, rows: da.Array, solver: Solver, more: list[Any], dataset: Dataset, atom: str
+) -> Tally:
+    blocks = map_codes(_dense_part, rows, solver, solver.settings.tol, solver.n_atoms)
+    tallies, codes, gaps = (
+        pick("rpdask-tally", blocks, 0, object),
+        pick("rpdask-codes", blocks, 1, code_dtype(rows.dtype), solver.n_atoms),
+        pick("rpdask-gaps", blocks, 2, np.float32),
+    )
+    writes = (
+        row_writes(group / "codes", codes, dataset, atom),
+        row_writes(group / "gaps", gaps, dataset),
+    )
+    tally = tree_reduce("rpdask-encode", tallies, Tally.merge)
+    return compute("encode", tally, *writes, *more, rows=len(rows))[0].item()
+
+
+def _dense_part(start: int, codes: Codes, tol: float, n_atoms: int) -> tuple[Any, ...]:
+    return Tally.of(codes, tol, start), codes.array(n_atoms), _stored_gaps(codes)
+
+
+def _stored_gaps(codes: Codes) -> np.ndarray:
+    return np.where(np.isnan(codes.objectives), np.nan, codes.gaps).astype(np.float32)
+
+
+def _write_sparse(
+    group: Location, rows: da.Array, solver: Solver, more: list[Any], scratch: Location
+) -> Tally:
+    blocks = map_codes(_leave_part, rows, solver, scratch, solver.settings.tol)
+    tallies = tree_reduce("rpdask-encode", blocks, partial(sum, start=[]))
+    parts = compute("encode", tallies, *more, rows=len(rows))[0].item()
+    compute("write", *_writes(scratch, group, parts, code_dtype(rows.dtype)))
+    return Tally.merge(parts)
+
+
+def _leave_part(start: int, codes: Codes, folder: Location, tol: float) -> list[Tally]:
     write_part(
         folder,
         start,
@@ -81,9 +120,9 @@ def _leave_part(start: int, codes: Codes, folder: Location, penalty: CodingSetti
         indices=codes.indices.astype(np.int32, copy=False),
         # The first block alone keeps its leading zero.
         indptr=codes.starts[1 if start else 0 :].astype(np.int64, copy=False),
-        gaps=codes.gaps.astype(np.float32),
+        gaps=_stored_gaps(codes),
     )
-    return [Tally.of(codes, penalty.tol, start)]
+    return [Tally.of(codes, tol, start)]
 
 
 def _writes(folder: Location, group: Location, parts: list[Tally], dtype: Any) -> list[da.Array]:

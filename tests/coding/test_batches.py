@@ -1,7 +1,8 @@
 import dask.array as da
 import numpy as np
+import pytest
 
-from rpdask.coding.learning.batches import batch_sizes, batches, draw_sample
+from rpdask.coding.learning.batches import batch_sizes, batches, draw_sample, sample_size
 from rpdask.coding.settings import LearningSettings
 
 
@@ -11,19 +12,25 @@ def rows_of(source, which):
     return np.concatenate([b[which(s, len(b))] for s, b in zip(starts, blocks, strict=True)])[:, 0]
 
 
-def test_batches_come_evenly_from_a_bounded_sample_and_then_from_all_rows(monkeypatch):
+@pytest.mark.parametrize(("atoms", "is_drawn_again"), [(4, False), (100, True)])
+def test_batches_come_evenly_from_a_bounded_sample(monkeypatch, atoms, is_drawn_again):
     monkeypatch.setattr("rpdask.coding.learning.batches._SAMPLE_VALUES", 3000)
     rows = da.arange(10_000.0, chunks=777)[:, None]
-    settings = LearningSettings(4, 0.1, max_iter=36)
-    sample = draw_sample(rows, settings).persist()
-    assert len(np.unique(sample.compute())) == sample.shape[0] == 3000
+    settings = LearningSettings(n_components=atoms, max_iter=21)
+    sizes = batch_sizes(rows.shape, settings, is_stream=False)
+    sample = draw_sample(rows, settings, sample_size(rows.shape, settings, sizes))
+    assert len(np.unique(sample.compute())) == len(sample) == sizes[-1] == 3000
 
-    steps = list(batches(rows, sample, settings))
-    assert [size for *_, size in steps] == batch_sizes(settings, 10_000)
-    for source, which, size in steps[::5]:
-        taken = rows_of(source, which)
-        assert (source is sample) == (size <= 3000)
-        assert len(np.unique(taken)) == len(taken) == size
-        assert np.histogram(taken, 4, (0, 10_000))[0].min() > size / 5
-    assert size == 10_000
-    assert len(np.intersect1d(rows_of(*steps[0][:2]), rows_of(*steps[1][:2]))) <= 8
+    steps = list(batches(rows, sample, settings, sizes))
+    taken = [rows_of(source, which) for source, which, _ in steps]
+    for batch, size in zip(taken, sizes, strict=True):
+        assert len(np.unique(batch)) == len(batch) == size
+        assert np.histogram(batch, 4, (0, 10_000))[0].min() > size / 5
+    assert len(np.intersect1d(*taken[:2])) <= 8
+    assert (len(np.unique(np.concatenate(taken))) > 6000) == is_drawn_again
+
+
+@pytest.mark.parametrize("rows", [1, 1023, 5000, 100_001])
+def test_a_stream_takes_as_many_rows_as_it_is_given(rows):
+    sizes = batch_sizes((rows, 8), LearningSettings(n_components=4), is_stream=True)
+    assert sum(sizes) == rows and len(sizes) <= 40

@@ -5,6 +5,7 @@ import pytest
 from sklearn.linear_model import ElasticNet
 
 from rpdask.coding.settings import CodingSettings
+from rpdask.coding.solvers import fallbacks
 from rpdask.coding.solvers.lasso import Lasso
 from tests.coding.reference import assert_optimal, gaps, mended_gaps, objectives, problem, unit
 
@@ -191,3 +192,14 @@ def test_each_solver_names_the_first_invalid_row(each_solver, bad):
     signals[[4, 9], 2] = bad
     with pytest.raises(ValueError, match="row 104 holds NaN or inf"):
         Lasso(ATOMS, CodingSettings(0.1)).solve(signals, start=100)
+
+
+def test_descent_soon_gives_up_on_a_row_that_it_cannot_finish(monkeypatch):
+    # The signals' means lie outside the atoms' span, but for the rounding to float32.
+    atoms, signals = problem(200, 30, rows=4)
+    atoms = (atoms - atoms.mean(axis=1, keepdims=True)).astype("f4")
+    rounds, descend = [], fallbacks.descend
+    monkeypatch.setattr(fallbacks, "descend", lambda *args: rounds.append(descend(*args)))
+    codes = Lasso(atoms, CodingSettings(1e-9)).solve(signals + 1)
+    assert len(codes.missed(1e-6)) == 4 and 0 < len(rounds) <= 4 * 10
+    assert (codes.objectives <= 15.001 * (signals + 1).mean(axis=1) ** 2).all()

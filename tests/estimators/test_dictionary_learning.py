@@ -6,7 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rpdask
 from rpdask import DictionaryLearning, RPHash, SparseCoder
-from tests.coding.reference import assert_optimal, objectives, problem
+from tests.coding.reference import assert_optimal, objectives, problem, unit
 
 
 def mixtures(rows):
@@ -22,21 +22,93 @@ def mixtures(rows):
 ATOMS, SIGNALS = mixtures(3000)
 
 
+def found(model):
+    return (abs(ATOMS @ model.components_.T).max(axis=1) > 0.99).sum()
+
+
+def mean_objective(atoms, signals, alpha):
+    return objectives(SparseCoder(atoms, alpha).transform(signals), atoms, signals, alpha).mean()
+
+
 @parametrize_with_checks([DictionaryLearning(3, alpha=0.1, max_iter=2)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-def test_the_true_atoms_are_found():
-    model = DictionaryLearning(24, 0.1, random_state=0).fit(SIGNALS[:2500])
+@pytest.mark.parametrize("seed", range(10))
+def test_the_true_atoms_are_found(seed):
+    model = DictionaryLearning(24, 0.1, random_state=seed).fit(SIGNALS[:2500])
     np.testing.assert_allclose(np.linalg.norm(model.components_, axis=1), 1)
-    assert (abs(ATOMS @ model.components_.T).max(axis=1) > 0.99).sum() >= 20
-    held_out = SIGNALS[2500:]
-    ours, true = (
-        objectives(SparseCoder(atoms, 0.1).transform(held_out), atoms, held_out, 0.1).mean()
-        for atoms in (model.components_, ATOMS)
-    )
+    assert found(model) >= 22
+    ours, true = (mean_objective(a, SIGNALS[2500:], 0.1) for a in (model.components_, ATOMS))
     assert ours < 1.05 * true
+
+
+def test_omp_codes_find_the_true_atoms():
+    model = DictionaryLearning(24, algorithm="omp", n_nonzero=3, random_state=0).fit(SIGNALS)
+    assert found(model) >= 22 and model.transform(SIGNALS).getnnz(axis=1).max() == 3
+
+
+def test_a_stream_finds_the_true_atoms_and_goes_on_after_loading(tmp_path):
+    model, parts = DictionaryLearning(24, 0.1, random_state=0), np.split(SIGNALS, 10) * 6
+    for part in parts:
+        model.partial_fit(part)
+    assert found(model) >= 22 and model.n_iter_ == 60
+    model.save(tmp_path / "atoms.zarr")
+    loaded = rpdask.load(tmp_path / "atoms.zarr").partial_fit(SIGNALS[:1])
+    np.testing.assert_array_equal(loaded.components_, model.partial_fit(SIGNALS[:1]).components_)
+    assert found(model) >= 22
+    with pytest.raises(ValueError, match="15 features"):
+        model.partial_fit(SIGNALS[:, 1:])
+
+
+@pytest.mark.parametrize("how", [{"positive": True}, {"algorithm": "omp", "n_nonzero": 2}])
+def test_positive_atoms(how):
+    rng = np.random.default_rng(0)
+    parts = unit(rng.random((6, 16)) ** 6)
+    signals = (rng.random((1500, 6)) ** 8) @ parts + rng.normal(size=(1500, 16)) / 200
+    model = DictionaryLearning(6, 0.02, positive_atoms=True, max_iter=20, random_state=0, **how)
+    assert (model.fit(signals).components_ >= 0).all()
+    assert (parts @ model.components_.T).max(axis=1).min() > 0.98
+    atoms = model.set_params(max_iter=3).fit(-abs(signals) * 9 + 0.1).components_
+    assert (atoms >= 0).all() and np.allclose(np.linalg.norm(atoms, axis=1), 1)
+
+
+def test_codes_that_sum_to_one_learn_spectra_at_the_scale_of_the_rows():
+    rng = np.random.default_rng(0)
+    spectra = 1000 * rng.random((4, 16))
+    pixels = rng.dirichlet([0.1] * 4, 1000) @ spectra
+    model = DictionaryLearning(4, positive=True, sum_to_one=True, max_iter=15, random_state=0)
+    atoms = model.fit(pixels).components_
+    assert abs(spectra[:, None] - atoms).max(axis=2).min(axis=1).max() < 30
+
+
+def test_learning_around_missing_values_and_invalid_rows():
+    seen = np.random.default_rng(0).random(SIGNALS.shape) > 0.1
+    model = DictionaryLearning(24, 0.1, random_state=0)
+    assert found(model.fit(np.where(seen, SIGNALS, 1e6), mask=seen)) >= 22
+    signals = SIGNALS.copy()
+    signals[:1000:2, 3], signals[1:1000:2, 5] = np.nan, np.inf
+    assert found(model.set_params(on_invalid="skip").fit(signals)) >= 22
+    assert np.isfinite(model.objectives_).all()
+
+
+@pytest.mark.parametrize("scale", [1e20, 1e-25])
+def test_the_scale_of_float32_rows_changes_nothing(scale):
+    def learnt(scale):
+        model = DictionaryLearning(24, 0.1 * scale, random_state=0)
+        return model.fit((SIGNALS[:1000] * scale).astype("f4")).components_
+
+    scaled, plain = (mean_objective(learnt(s), SIGNALS[2500:], 0.1) for s in (scale, 1))
+    assert scaled == pytest.approx(plain, rel=1e-3)
+
+
+def test_small_values_get_a_warning_with_an_alpha_that_works():
+    model, signals = DictionaryLearning(24, max_iter=2, random_state=0), SIGNALS[:300] / 1000
+    with pytest.warns(UserWarning, match="alpha=1 makes nearly every code zero") as caught:
+        model.fit(signals)
+    alpha = float(str(caught[0].message).rpartition("=")[2])
+    assert 2 < model.set_params(alpha=alpha).fit_transform(signals).getnnz(axis=1).mean() < 8
 
 
 def test_updates_on_all_rows_never_raise_the_objective():

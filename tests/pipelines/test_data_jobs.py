@@ -64,10 +64,10 @@ def test_centres_to_a_faiss_index(run):
     assert index.ntotal == 1200 and index.search(ROWS[7:8], 1)[1].item() == 7
 
 
-def test_a_photograph_is_denoised(run):
+def test_a_photograph_is_denoised_and_filled_in(run):
     for name, photograph in zip(("a.png", "b.png"), load_sample_images().images, strict=True):
         Image.fromarray(photograph[150:200, 250:310]).save(name)
     printed = run("denoise_photograph.py both.png --learn-from a.png --photograph b.png --atoms 30")
-    noisy, denoised = (float(line.split()[1]) for line in printed.splitlines())
-    assert denoised > noisy + 3
+    noisy, denoised, _, filled = (float(line.split()[-2]) for line in printed.splitlines())
+    assert denoised > noisy + 3 and filled > denoised
     assert np.asarray(Image.open("both.png")).std() > 30

@@ -7,6 +7,7 @@ from anndata.io import read_elem
 
 from rpdask import SparseCoder
 from rpdask.coding.settings import CodingSettings
+from rpdask.coding.solvers import Lasso
 from rpdask.coding.tally import ConvergenceWarning
 from rpdask.io import open_dataset
 from rpdask.results import kind_of
@@ -22,7 +23,7 @@ def test_anndata_reads_the_codes(tmp_path, small_blocks, monkeypatch, alpha, dty
     signals = SIGNALS.astype(dtype)
     signals[:10] = signals[30:60] = 0
     tally = write_codes(
-        tmp_path / "codes.zarr", open_dataset(signals), ATOMS, CodingSettings(alpha)
+        tmp_path / "codes.zarr", open_dataset(signals), Lasso(ATOMS, CodingSettings(alpha))
     )
 
     group = zarr.open_group(tmp_path / "codes.zarr", mode="r")
@@ -44,8 +45,7 @@ def test_workers_write_and_no_task_returns_codes(client, tmp_path):
         write_codes(
             tmp_path / "codes.zarr",
             open_dataset(da.from_array(signals)),
-            atoms,
-            CodingSettings(0.2),
+            Lasso(atoms, CodingSettings(0.2)),
         )
     codes = read_elem(zarr.open_group(tmp_path / "codes.zarr", mode="r"))
     assert (codes != SparseCoder(atoms, 0.2).transform(signals)).nnz == 0
@@ -56,14 +56,16 @@ def test_workers_write_and_no_task_returns_codes(client, tmp_path):
 
 def test_ids_are_kept(tmp_path):
     frame = pd.DataFrame(SIGNALS).add_prefix("x").assign(id=[f"r{i}" for i in range(95)])
-    write_codes(tmp_path / "codes.zarr", open_dataset(frame), ATOMS, CodingSettings(0.3))
+    write_codes(tmp_path / "codes.zarr", open_dataset(frame), Lasso(ATOMS, CodingSettings(0.3)))
     assert list(zarr.open_group(tmp_path / "codes.zarr")["ids"][:]) == list(frame["id"])
 
 
 def test_rows_that_miss_the_tolerance_are_marked(tmp_path):
     atoms, signals = np.array([[1, 0], [1, 1e-10]]), np.array([[0, 0], [1.0, 1]])
     with pytest.warns(ConvergenceWarning, match="1 of 2 rows"):
-        write_codes(tmp_path / "codes.zarr", open_dataset(signals), atoms, CodingSettings(1e-13))
+        write_codes(
+            tmp_path / "codes.zarr", open_dataset(signals), Lasso(atoms, CodingSettings(1e-13))
+        )
     group = zarr.open_group(tmp_path / "codes.zarr")
     assert group.attrs["unconverged"] == 1 and list(group["gaps"][:] > 1e-6) == [False, True]
 
@@ -74,5 +76,7 @@ def test_rows_that_miss_the_tolerance_are_marked(tmp_path):
 )
 def test_a_refusal_leaves_nothing(tmp_path, small_blocks, signals, message):
     with pytest.raises(ValueError, match=message):
-        write_codes(tmp_path / "codes.zarr", open_dataset(signals), ATOMS, CodingSettings(0.3))
+        write_codes(
+            tmp_path / "codes.zarr", open_dataset(signals), Lasso(ATOMS, CodingSettings(0.3))
+        )
     assert not list(tmp_path.iterdir())

@@ -1,7 +1,7 @@
 """The rows behind each update of a dictionary: batches that grow, drawn evenly from all blocks.
 
 Early updates need only a rough direction, and late ones need little noise. Batches come from a
-shuffled sample that stays on the workers, and from the input once they outgrow it.
+shuffled sample that stays on the workers, and that is drawn again before the atoms overfit it.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,34 +13,55 @@ import numpy as np
 
 from rpdask.coding.codes import code_dtype
 from rpdask.coding.settings import LearningSettings
-from rpdask.coding.signals import dense, require_finite
+from rpdask.coding.signals import dense, invalid_rows
 from rpdask.graphs.blocks import map_rows
+from rpdask.graphs.run import persist
 
 # 128 MiB of float32, which any worker can hold, in as many blocks as one merge takes.
 _SAMPLE_VALUES = 2**25
 _SAMPLE_BLOCKS = 8
+# The first updates move the atoms far, so the centres of a few rows start them as well as any.
+START_ROWS_PER_ATOM = 16
+# A sample has at least this many rows for each atom, and is gone through once for each such share.
+_ROWS_FOR_A_PASS = 8
+# A smaller batch or block would cost more to schedule than to code.
+_LEAST_BATCH, _LEAST_BLOCK = 1024, 256
 _UPDATES_TO_DOUBLE = 10
 
-# Takes a block's first row and its length, and gives the places in it of the batch's rows.
-Selection = Callable[[int, int], np.ndarray]
+# An array; a function from a block's first row and length to the places in it of the batch's rows;
+# and the number of those rows in all.
+Batch = tuple[da.Array, Callable[[int, int], np.ndarray], int]
 
 
-def batch_sizes(settings: LearningSettings, n_rows: int) -> list[int]:
-    first = max(1024, 2 * settings.n_components)
-    doublings = np.minimum(np.arange(settings.max_iter) / _UPDATES_TO_DOUBLE, 64)
-    return np.minimum(first * 2**doublings, n_rows).astype(int).tolist()
+def batch_sizes(shape: tuple[int, int], settings: LearningSettings, is_stream: bool) -> list[int]:
+    """A stream's batches are equal, and add up to its rows unless samples cannot hold those."""
+    n, first = shape[0], max(_LEAST_BATCH, 2 * settings.n_components)
+    most = min(n, _largest_sample(shape[1], settings))
+    if is_stream:
+        count = max(1, min(n // first, settings.max_iter))
+        return [min(_quota(i, 1, n, count), most) for i in range(count)]
+    doublings = np.minimum(np.arange(settings.max_iter) / _UPDATES_TO_DOUBLE, np.log2(n))
+    return np.minimum(first * 2**doublings, most).astype(int).tolist()
 
 
-def draw_sample(rows: da.Array, settings: LearningSettings) -> da.Array:
-    """Dense rows from one read, which also refuses NaN and inf. Each block is in random order."""
-    (n, d), least = rows.shape, 16 * settings.n_components
-    size = min(n, max(least, min(sum(batch_sizes(settings, n)), _SAMPLE_VALUES // d)))
+def _largest_sample(n_features: int, settings: LearningSettings) -> int:
+    return max(_ROWS_FOR_A_PASS * settings.n_components, _SAMPLE_VALUES // n_features)
+
+
+def sample_size(shape: tuple[int, int], settings: LearningSettings, sizes: list[int]) -> int:
+    wanted = max(sum(sizes), START_ROWS_PER_ATOM * settings.n_components)
+    return min(shape[0], wanted, _largest_sample(shape[1], settings))
+
+
+def draw_sample(rows: da.Array, settings: LearningSettings, size: int, turn: int = 0) -> da.Array:
+    """Dense rows from one read, which also refuses invalid ones. Each block is in random order."""
+    n, seed = rows.shape[0], [settings.seed, turn]
     edges = [0, *np.cumsum(rows.chunks[0]).tolist()]
     quotas = np.diff([edge * size // n for edge in edges]).tolist()
-    drawn = _as_rows(map_rows("rpdask-sample", _draw, rows, size, n, settings.seed), quotas, rows)
-    packed = drawn.rechunk((max(256, -(-size // _SAMPLE_BLOCKS)), -1), method="tasks")
-    shuffled = map_rows("rpdask-sample", _shuffle, packed, settings.seed)
-    return _as_rows(shuffled, packed.chunks[0], rows)
+    drawn = _as_rows(map_rows("rpdask-sample", _draw, rows, size, n, seed, settings), quotas, rows)
+    packed = drawn.rechunk((max(_LEAST_BLOCK, -(-size // _SAMPLE_BLOCKS)), -1), method="tasks")
+    shuffled = _as_rows(map_rows("rpdask-sample", _shuffle, packed, seed), packed.chunks[0], rows)
+    return persist("sample", shuffled, rows=n)[0]
 
 
 def _as_rows(blocks: da.Array, sizes: Any, like: da.Array) -> da.Array:
@@ -53,35 +74,33 @@ def _quota(start: int, length: int, size: int, n: int) -> int:
     return (int(start) + length) * size // n - int(start) * size // n
 
 
-def _at_random(size: int, n: int, seed: list[int], start: int, length: int) -> np.ndarray:
-    generator = np.random.default_rng([*seed, start])
-    return np.sort(generator.choice(length, _quota(start, length, size, n), replace=False))
-
-
 def _in_turn(done: int, size: int, n: int, start: int, length: int) -> np.ndarray:
     return (done * length // n + np.arange(_quota(start, length, size, n))) % length
 
 
-def _draw(start: int, block: Any, size: int, n: int, seed: int) -> np.ndarray:
-    require_finite(block, start)
-    drawn = block[_at_random(size, n, [seed], start, block.shape[0])]
+def _draw(
+    start: int, block: Any, size: int, n: int, seed: list[int], settings: LearningSettings
+) -> np.ndarray:
+    invalid_rows(block, start, settings)
+    length, generator = block.shape[0], np.random.default_rng([*seed, start])
+    drawn = block[np.sort(generator.choice(length, _quota(start, length, size, n), replace=False))]
     return np.ascontiguousarray(dense(drawn), code_dtype(block.dtype))
 
 
-def _shuffle(start: int, block: np.ndarray, seed: int) -> np.ndarray:
-    return np.random.default_rng([seed, start, 1]).permutation(block)
+def _shuffle(start: int, block: np.ndarray, seed: list[int]) -> np.ndarray:
+    return np.random.default_rng([*seed, start, 1]).permutation(block)
 
 
 def batches(
-    rows: da.Array, sample: da.Array, settings: LearningSettings
-) -> Iterator[tuple[da.Array, Selection, int]]:
-    """For each update: the array to go through, the rows to take from it, and their number."""
-    done = 0
-    for size in batch_sizes(settings, rows.shape[0]):
-        if size <= sample.shape[0]:
-            yield sample, partial(_in_turn, done, size, sample.shape[0]), size
-        else:
-            yield rows, partial(_at_random, size, rows.shape[0], [settings.seed, done]), size
+    rows: da.Array, sample: da.Array, settings: LearningSettings, sizes: list[int]
+) -> Iterator[Batch]:
+    """`sample` is the first `draw_sample` of the rows."""
+    length, done = len(sample), 0
+    passes = max(1, length // (_ROWS_FOR_A_PASS * settings.n_components))
+    for turn, size in enumerate(sizes):
+        if length < len(rows) and done + size > passes * length:
+            sample, done = draw_sample(rows, settings, length, turn), 0
+        yield sample, partial(_in_turn, done, size, length), size
         done += size
 
 

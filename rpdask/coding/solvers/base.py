@@ -10,7 +10,7 @@ import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.settings import CodingSettings
-from rpdask.coding.signals import dense, require_finite
+from rpdask.coding.signals import dense, invalid_rows
 from rpdask.coding.solvers.compiled import CompiledMethod
 from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
 from rpdask.coding.tally import Tally
@@ -25,12 +25,18 @@ LARGE = 2**20
 # A tile's rows times the atoms: enough to hide Python's share, and few enough for a thread.
 _TILE_PRODUCTS, _LEAST_PRODUCTS = 2**19, 2**15
 # No tile, made dense, holds more values than a block.
-_TILE_VALUES = 2**22
+TILE_VALUES = 2**22
 
 # Dense or CSR signals, and the number of the first in the whole input.
 Rows = tuple[Any, int]
 # Takes dense signals to their codes.
 Method = Callable[[np.ndarray], Codes]
+
+
+def solver_bytes(n_atoms: int, n_features: int) -> int:
+    """What a process holds at most: atoms as given, as scaled and in panels; and Gram matrices."""
+    grams = [size * n_atoms**2 for size in (4, 8)]
+    return 28 * n_atoms * n_features + sum(gram for gram in grams if gram <= GRAM_BYTES)
 
 
 class Solver(ABC):
@@ -40,10 +46,11 @@ class Solver(ABC):
         self.atoms, self.settings = atoms, settings
         self.n_atoms, self.n_features = atoms.shape
         # The most rows that are coded at a time, and the fewest that are worth a thread.
-        most = min(max(256, _TILE_PRODUCTS // self.n_atoms), _TILE_VALUES // max(atoms.shape))
+        widest = max(atoms.shape)
+        most = min(max(256, _TILE_PRODUCTS // widest), TILE_VALUES // widest)
         least = max(48 if atoms.size >= LARGE else 8, _LEAST_PRODUCTS // self.n_atoms)
         self.tile, self.least_tile = max(1, most), max(1, min(most, least))
-        self._problems: dict[tuple[type, bool], Problem] = {}
+        self._problems: dict[tuple[type | None, bool], Problem] = {}
         self._kernels: dict[tuple[type, bool], CompiledMethod] = {}
         self._lock = threading.Lock()
 
@@ -52,10 +59,14 @@ class Solver(ABC):
 
     @abstractmethod
     def _methods(self, dtype: Any, n_rows: int = 0) -> list[Method]:
-        """Ways to code signals, fastest first. `n_rows` counts the whole input, if it is known.
+        """Ways to code signals, fastest first. `n_rows` counts all that are at hand, if known.
 
         The first is prepared here, or one thread would do it while the rest wait.
         """
+
+    @abstractmethod
+    def _masked_methods(self, dtype: Any) -> list[Method]:
+        """The same for signals in which NaN marks a missing value."""
 
     @abstractmethod
     def _compile(self, problem: Problem) -> CompiledMethod: ...
@@ -67,53 +78,79 @@ class Solver(ABC):
         return Codes.stack([self._solve_tile(methods, tile) for tile in tiles])
 
     def solve_all(self, blocks: list[Rows]) -> Codes:
-        """Code a whole input that is in memory, on all of this process's threads."""
+        """Code consecutive blocks that are in memory, on all of this process's threads."""
         n = sum(signals.shape[0] for signals, _ in blocks)
         with threads():
             solve = partial(self._solve_tile, self._methods(code_dtype(blocks[0][0].dtype), n))
-            return Codes.stack(each(solve, self._shrinking_tiles(blocks, n)))
+            return Codes.stack(each(solve, self._shrinking_tiles(blocks, blocks[0][1] + n)))
 
     def solve_one(
         self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
     ) -> np.ndarray:
-        """The dense code. `watch(objective, gap)` is called after each of a few small rounds."""
-        return self._dense_code(self.solve(signal[None]), code_dtype(signal.dtype))
+        """The dense code. `watch(objective, gap)` is called after each round, here the only one."""
+        codes = self.solve(signal[None])
+        if watch:
+            watch(codes.objectives.item(), codes.gaps.item())
+        return self._dense_code(codes, code_dtype(signal.dtype))
 
     def _dense_code(self, codes: Codes, dtype: Any) -> np.ndarray:
         Tally.of(codes, self.settings.tol).report()
-        return codes.matrix(self.n_atoms).toarray()[0].astype(dtype)
+        return codes.array(self.n_atoms)[0].astype(dtype)
 
-    def _shrinking_tiles(self, blocks: list[Rows], n_rows: int) -> Iterator[Rows]:
+    def _shrinking_tiles(self, blocks: list[Rows], end: int) -> Iterator[Rows]:
         """Smaller towards the end, so that the threads finish together."""
         shares = 2 * process_threads()
         for signals, start in blocks:
             first = 0
             while first < signals.shape[0]:
-                share = max(self.least_tile, (n_rows - start - first) // shares)
+                share = max(self.least_tile, (end - start - first) // shares)
                 # Correlations are found six rows at a time.
                 last = first + min(self.tile, padded(share, 6))
                 yield signals[first:last], start + first
                 first = last
 
     def _solve_tile(self, methods: list[Method], tile: Rows) -> Codes:
+        signals, dtype = dense(tile[0]), code_dtype(tile[0].dtype)
+        if np.isfinite(signals).all():
+            codes = self._in_turn(methods, signals)
+        else:
+            codes = self._with_holes(methods, signals, tile[1])
+        return codes._replace(values=codes.values.astype(dtype, copy=False))
+
+    def _in_turn(self, methods: list[Method], signals: np.ndarray) -> Codes:
         """A row goes on to the next method until its gap is within tol."""
-        require_finite(*tile)
-        signals = dense(tile[0])
         codes = methods[0](signals)
         for method in methods[1:]:
             if len(missed := codes.missed(self.settings.tol)):
                 codes = codes.replacing(missed, method(signals[missed]), self.n_atoms)
-        return codes._replace(values=codes.values.astype(code_dtype(signals.dtype), copy=False))
+        return codes
+
+    def _with_holes(self, methods: list[Method], signals: np.ndarray, start: int) -> Codes:
+        invalid = invalid_rows(signals, start, self.settings)
+        missing = np.isnan(signals)
+        if self.settings.sum_to_one:  # With nothing seen, no code is better than another.
+            invalid |= missing.all(axis=1)
+        codes, in_part = Codes.skipped(len(signals)), missing.any(axis=1)
+        masked_methods = self._masked_methods(code_dtype(signals.dtype))
+        for ways, chosen in (methods, ~in_part), (masked_methods, in_part):
+            if len(rows := np.flatnonzero(chosen & ~invalid)):
+                codes = codes.replacing(rows, self._in_turn(ways, signals[rows]), self.n_atoms)
+        return codes
 
     def _gram_fits(self, precision: type) -> bool:
         return np.dtype(precision).itemsize * self.n_atoms**2 <= GRAM_BYTES
 
-    def _problem(self, precision: type, gram: bool) -> Problem:
+    def _make_problem(self) -> Problem:
+        return make_problem(self.atoms, self.settings)
+
+    def _problem(self, precision: type | None = None, gram: bool = False) -> Problem:
+        """With no precision, it holds just the scaled atoms, which the others share."""
+        plain = self._problem() if precision else None
         with self._lock:
             if (precision, gram) not in self._problems:
-                known = next(iter(self._problems.values()), None)
-                plain = known or make_problem(self.atoms, self.settings)
-                self._problems[precision, gram] = fill_room(with_room(plain, precision, gram))
+                self._problems[precision, gram] = (
+                    fill_room(with_room(plain, precision, gram)) if plain else self._make_problem()
+                )
             return self._problems[precision, gram]
 
     def _compiled(self, precision: type, gram: bool = True) -> CompiledMethod:

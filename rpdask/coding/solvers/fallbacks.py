@@ -21,6 +21,9 @@ _ROUNDS = 200
 _GROWTH = 3
 # Judging a code costs about as much as one sweep of descent, so it follows several.
 _SWEEPS_IN_A_ROUND = 5
+# Descent gives up after so many rounds in which neither the objective nor the gap fell to this
+# share. At that pace, the usual tolerance is out of reach.
+_PATIENCE, _PROGRESS = 4, np.array([[0.99], [0.8]])
 
 
 def working_sets(
@@ -82,9 +85,13 @@ def descent(problem: Problem, signals: np.ndarray, start: np.ndarray, tol: float
     helps = _judge(problem, signals, start)[0][0] <= np.vecdot(signals, signals) / 2
     codes, pending = np.where(helps[:, None], start, 0), np.arange(len(signals))
     objectives, gaps = np.full((2, len(signals)), np.inf)
+    marks, patience = np.full((2, len(signals)), np.inf), np.zeros(len(signals))
     for rounds_left in reversed(range(_ROUNDS)):
         verdict, _, residuals = _judge(problem, signals[pending], codes[pending])
-        unfinished = (verdict[1] > tol) & (verdict[1] != gaps[pending]) & bool(rounds_left)
+        gains = (verdict < marks[:, pending] * _PROGRESS).any(axis=0)
+        marks[:, pending[gains]], patience[pending[gains]] = verdict[:, gains], _PATIENCE
+        patience -= 1
+        unfinished = (verdict[1] > tol) & (patience[pending] >= 0) & bool(rounds_left)
         objectives[pending], gaps[pending] = verdict
         if not len(pending := pending[unfinished]):
             break

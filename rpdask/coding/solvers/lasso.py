@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
-from rpdask.coding.signals import require_finite
 from rpdask.coding.solvers import fallbacks
 from rpdask.coding.solvers.base import LARGE, Method, Solver
 from rpdask.coding.solvers.compiled import CompiledMethod
@@ -30,8 +29,7 @@ class Lasso(Solver):
         self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
     ) -> np.ndarray:
         code = np.zeros(self.n_atoms, code_dtype(signal.dtype))
-        if watch:
-            require_finite(signal[None], 0)
+        if watch and np.isfinite(signal).all():
             for codes in self._rounds(signal[None], step=2):
                 watch(codes.objectives.item(), codes.gaps.item())
             return self._dense_code(codes, code.dtype)
@@ -41,7 +39,7 @@ class Lasso(Solver):
             if gap <= self.settings.tol:
                 code.put(indices[:used], values[:used])
                 return code
-        return super().solve_one(signal)
+        return super().solve_one(signal, watch)
 
     def _methods(self, dtype: Any, n_rows: int = 0) -> list[Method]:
         if not self._gram_fits(np.float32):
@@ -52,6 +50,16 @@ class Lasso(Solver):
             self._problem(np.float32, gram=False)
             return [partial(self._without_gram, sparingly=True), self._later(np.float32), surer]
         return [self._compiled(np.float32), surer]
+
+    def _masked_methods(self, dtype: Any) -> list[Method]:
+        return [self._later(np.float32, False), self._later(np.float64, False), self._one_by_one]
+
+    def _one_by_one(self, signals: np.ndarray) -> Codes:
+        """Each row against the seen part of the atoms, as a problem of its own."""
+        rows = zip(signals, ~np.isnan(signals), strict=True)
+        return Codes.stack(
+            [Lasso(self.atoms[:, seen], self.settings).solve(row[None, seen]) for row, seen in rows]
+        )
 
     def _compile(self, problem: Problem) -> CompiledMethod:
         rank = problem.n_atoms if self.settings.l2 else problem.n_features

@@ -23,7 +23,8 @@ def blank_problem(n_atoms: int, n_features: int, mirror: float) -> Problem:
     atoms, thresholds = aligned_zeros((span, width), np.float64), aligned_zeros(span, np.float64)
     thresholds[:] = np.inf
     ridges, scales = np.zeros(n_atoms), np.zeros(n_atoms)
-    return Problem(atoms, thresholds, ridges, scales, mirror, n_atoms, n_features, span, width)
+    sizes = n_atoms, n_features, span, width
+    return Problem(atoms, thresholds, ridges, scales, mirror, *sizes, np.zeros(width))
 
 
 def make_problem(atoms: np.ndarray, settings: CodingSettings) -> Problem:
@@ -53,6 +54,7 @@ def with_room(problem: Problem, precision: Any, gram: bool) -> Problem:
         gram=aligned_zeros((problem.n_atoms * gram, stride), precision),
         panels=aligned_zeros((problem.span // LANES, problem.n_features, LANES), precision),
         rough_thresholds=thresholds,
+        has_gram=gram,
         stride=stride,
         epsilon=limits.eps,
         largest=float(limits.max),

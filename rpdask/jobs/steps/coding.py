@@ -1,20 +1,39 @@
 """The steps of sparse coding."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from rpdask.coding.settings import CodingSettings, LearningSettings
-from rpdask.jobs.fields import option, require_at_least, shared_values
+from rpdask.checks import require_count
+from rpdask.coding.settings import Algorithm, CodingSettings, LearningSettings, OnInvalid
+from rpdask.jobs.fields import option, shared_values
 from rpdask.jobs.steps.base import Facts, Job, Reading, described
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+    from rpdask.operations.needs import Needs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Coding(Reading):
-    alpha: float = option("the weight of the L1 penalty")
+    algorithm: Algorithm = option("omp is orthogonal matching pursuit", CodingSettings.algorithm)
+    alpha: float | None = option("the weight of the L1 penalty, which the lasso needs", None)
     l2: float = option("the weight of the L2 penalty", CodingSettings.l2)
     positive: bool = option("allow no negative coefficient", False)
+    sum_to_one: bool = option("with positive: make each code sum to 1", False)
+    n_nonzero: int | None = option("for omp: the most atoms in a code", None)
+    max_error: float | None = option("for omp: the squared residual at which to stop", None)
+    on_invalid: OnInvalid = option("refuse or skip rows with NaN or inf", CodingSettings.on_invalid)
+    nan_is_missing: bool = option("code each row by its values that are not NaN or nodata", False)
 
     weights: ClassVar[None] = None  # type: ignore[misc]
+
+    def _settings(self, kind: Any, **more: Any) -> Any:
+        given = shared_values(self, kind)
+        settings = kind(**{key: value for key, value in given.items() if value is not None}, **more)
+        if settings.uses_alpha and self.alpha is None:
+            raise ValueError("alpha is required")
+        return settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,29 +41,33 @@ class Learn(Coding):
     """Learn a dictionary for sparse coding."""
 
     atoms: int = option("the number of atoms")
+    positive_atoms: bool = option("allow no negative value in an atom", False)
     init: str | None = option(
         "start from these atoms, not from RPHash centres", None, is_input=True
     )
+    partial: bool = option("go through the rows once, on from the dictionary in init", False)
     max_iter: int = option("updates, each from one batch of rows", LearningSettings.max_iter)
     seed: int = option("the seed of every random choice", LearningSettings.seed)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(1, self, "atoms")
+        require_count(self, "atoms", 1)
         self.settings()
 
     def settings(self) -> LearningSettings:
-        return LearningSettings(n_components=self.atoms, **shared_values(self, LearningSettings))
+        return self._settings(LearningSettings, n_components=self.atoms)
+
+    def needs(self, rows: "da.Array") -> "Needs":
+        from rpdask.operations.coding import learning_needs
+
+        return learning_needs(rows, self.settings(), self.partial)
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations import coding
-        from rpdask.operations.needs import Needs
-        from rpdask.operations.running import running
         from rpdask.results.codes import save_dictionary
 
-        init = coding.atoms_of(self.locate(self.init)) if self.init else None
-        with running(self.name, data := self.open(), Needs()):
-            dictionary = coding.learn(data, self.settings(), init)
+        init, data = self.locate(self.init) if self.init else None, self.open()
+        dictionary = coding.learn(data, self.settings(), init, self.partial)
         save_dictionary(job.output, dictionary, run=job.history())
         last = {"objective": float(dictionary.objectives[-1])} if len(dictionary.objectives) else {}
         return {**described(data), "atoms": len(dictionary.atoms), **last}
@@ -52,32 +75,35 @@ class Learn(Coding):
 
 @dataclass(frozen=True, kw_only=True)
 class Encode(Coding):
-    """Write the lasso code of every row, as a CSR matrix."""
+    """Write the sparse code of every row."""
 
     dictionary: str = option("a learnt dictionary, a clustering or any array", is_input=True)
     tol: float = option("the largest relative duality gap", CodingSettings.tol)
+    dense: bool = option("write an array in the shape of the input, not a CSR matrix", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.penalty()
+        self._settings(CodingSettings)
 
-    def penalty(self) -> CodingSettings:
-        return CodingSettings(**shared_values(self, CodingSettings))
+    def needs(self, rows: "da.Array") -> "Needs":
+        from rpdask.operations.coding import atoms_of, coding_needs
+
+        stored = self.locate(self.dictionary)  # An earlier step may be yet to write it.
+        return coding_needs(*atoms_of(stored).shape) if stored.exists() else super().needs(rows)
 
     def run(self, job: Job) -> Facts:
+        from rpdask.coding.solvers import make_solver
         from rpdask.operations import coding
-        from rpdask.operations.needs import Needs
-        from rpdask.operations.running import require_columns, running
-        from rpdask.results.codes import write_codes
 
-        atoms = coding.atoms_of(self.locate(self.dictionary))
-        with running(self.name, data := self.open(), Needs(held=atoms.nbytes)):
-            require_columns(data, atoms.shape[1], None, "the dictionary")
-            tally = write_codes(job.output, data, atoms, self.penalty(), run=job.history())
+        atoms, data = coding.atoms_of(self.locate(self.dictionary)), self.open()
+        solver = make_solver(atoms, self._settings(CodingSettings))
+        tally = coding.store_codes(job.output, data, solver, dense=self.dense, run=job.history())
+        coded = max(1, tally.rows - tally.skipped)
         return {
             **described(data),
             "atoms": len(atoms),
-            "nonzeros_per_row": float(tally.nonzeros / tally.rows),
-            "mean_objective": float(tally.objective / tally.rows),
-            "unconverged": int(tally.unconverged),
+            "nonzeros_per_row": tally.nonzeros / coded,
+            "mean_objective": tally.objective / coded,
+            "unconverged": tally.unconverged,
+            **({"skipped": tally.skipped} if self.on_invalid == "skip" or tally.skipped else {}),
         }

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.coding import support
-from rpdask.kernels.coding.correlations import correlate, correlate_one
 from rpdask.kernels.coding.layout import Problem, Workspace
 from rpdask.kernels.coding.proof import dot, refine, size
+from rpdask.kernels.coding.rows import Signals, correlations_of, put_code, take_signal
 from rpdask.kernels.coding.search import grow, nominate, scan
 from rpdask.kernels.jit import helper, kernel
-from rpdask.kernels.lanes import advance, pointers
+from rpdask.kernels.lanes import pointers
 
+# Two or three are usual. A row that needs this many is beyond the precision.
 _REFINEMENTS = 24
 
 
@@ -56,49 +57,15 @@ def _solve(
             return n, objective, gap if refined else np.inf
 
 
-@helper
-def _fetch(out: Any, signals: tuple[np.ndarray, np.ndarray], start: int, count: int) -> None:
-    narrow, wide = pointers(signals)
-    is_narrow = signals[0].size > 0
-    for i in range(count):
-        out[i] = narrow[start + i] if is_narrow else wide[start + i]
-
-
 @kernel
-def solve_rows(
-    problem_arrays: Problem,
-    work_arrays: Workspace,
-    signals: tuple[np.ndarray, np.ndarray],
-    tol: float,
-    codes: tuple[np.ndarray, ...],
-) -> None:
-    """Fill `codes` with CSR arrays, objectives and gaps.
-
-    `signals` is a flat float32 array and a flat float64 one, of which one is empty. That way a
-    single build, which takes seconds, serves both types with no copy.
-    """
-    problem, work = pointers(problem_arrays), pointers(work_arrays)
-    values, indices, starts, objectives, gaps = pointers(codes)
-    d, rows = problem.n_features, len(codes[-1])
+def solve_rows(arrays: Problem, memory: Workspace, signals: Signals, tol: float, out: Any) -> None:
+    """As `rows` describes."""
+    problem, work, codes, rows = pointers(arrays), pointers(memory), pointers(out), len(out[-1])
     for row in range(rows):
-        in_batch = row % work.batch
-        if in_batch == 0:
-            count, span = min(work.batch, rows - row), problem.span
-            _fetch(work.rough_signals, signals, row * d, count * d)
-            batch, panels, out = work.rough_signals, problem.panels, work.correlations
-            if count == 1:
-                correlate_one(batch, d, panels, span, out)
-            else:
-                correlate(batch, count, d, panels, span, out, span)
-        _fetch(work.signal, signals, row * d, d)
-        correlations = advance(work.correlations, in_batch * problem.span)
-        n, objectives[row], gaps[row] = _solve(problem, work, correlations, tol)
-        for i in range(n):
-            place = starts[row]
-            for j in range(n):
-                place += work.members[j] < work.members[i]
-            indices[place] = work.members[i]
-            values[place] = work.weights[i] * problem.scales[work.members[i]]
-        starts[row + 1] = starts[row] + n
+        correlations = correlations_of(problem, work, signals, row, rows)
+        take_signal(problem, work, signals, row)
+        n, codes[3][row], gap = _solve(problem, work, correlations, tol)
+        codes[4][row] = gap
+        put_code(problem, work, n, codes, row)
         # A failure may have left NaN anywhere.
-        support.clear(work, n if gaps[row] <= tol else work.capacity)
+        support.clear(work, n if gap <= tol else work.capacity)

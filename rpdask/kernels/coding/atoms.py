@@ -1,4 +1,4 @@
-"""The loops of dictionary learning: sums over codes, and the update of the atoms."""
+"""The loop of dictionary learning: the update of the atoms."""
 
 import math
 
@@ -8,44 +8,40 @@ from rpdask.kernels.jit import kernel
 
 
 @kernel
-def add_moments(
-    values: np.ndarray,
-    indices: np.ndarray,
-    starts: np.ndarray,
-    signals: np.ndarray,
-    moments: np.ndarray,
-    targets: np.ndarray,
+def move_atoms(
+    atoms: np.ndarray,
+    codes: tuple[np.ndarray, np.ndarray, np.ndarray],
+    residuals: np.ndarray,
+    rates: np.ndarray,
+    lowest: float,
+    unit: bool,
 ) -> None:
-    """For CSR codes X: moments += X^T X, and targets += X^T signals."""
-    for row in range(len(signals)):
-        signal, used = signals[row], range(starts[row], starts[row + 1])
-        for i in used:
-            value, moment, target = values[i], moments[indices[i]], targets[indices[i]]
-            for j in used:
-                moment[indices[j]] += value * values[j]
-            for j in range(len(signal)):
-                target[j] += value * signal[j]
+    """One sweep of block coordinate descent, which keeps the residuals up to date.
 
-
-@kernel
-def move_atoms(atoms: np.ndarray, moments: np.ndarray, pulls: np.ndarray) -> None:
-    """Move each atom in turn to the best vector of length 1, given the others.
-
-    `pulls` comes in as targets - moments @ atoms, and is overwritten.
+    `atoms` (n_atoms, d), `residuals` (rows, d) and the values of the CSC arrays `codes` share one
+    float type. An atom moves by its float64 rate times its gradient, then has its values raised
+    to `lowest`, and its length set to 1 if `unit`.
     """
-    for i in range(len(atoms)):
-        atom, change = atoms[i], pulls[i]
+    values, rows, starts = codes
+    change, number = np.empty(atoms.shape[1], atoms.dtype), atoms.dtype.type
+    for index, atom in enumerate(atoms):
+        users = range(starts[index], starts[index + 1])
+        change[:] = 0
+        for i in users:
+            # The rate comes first, since a code times a residual could leave float32's range.
+            weight, residual = number(values[i] * rates[index]), residuals[rows[i]]
+            for j in range(len(atom)):
+                change[j] += weight * residual[j]
         energy = 0.0
         for j in range(len(atom)):
-            change[j] += moments[i, i] * atom[j]
-            energy += change[j] ** 2
-        if not energy > 0:
+            energy += max(atom[j] + change[j], lowest) ** 2
+        if not (len(users) and 0 < energy < np.inf):
             continue
-        scale = 1 / math.sqrt(energy)
+        scale = 1 / math.sqrt(energy) if unit else 1.0
         for j in range(len(atom)):
-            moved = change[j] * scale
+            moved = number(max(atom[j] + change[j], lowest) * scale)
             atom[j], change[j] = moved, moved - atom[j]
-        for later in range(i + 1, len(atoms)):
-            pull, moment = pulls[later], moments[later, i]
+        for i in users:
+            weight, residual = values[i], residuals[rows[i]]
             for j in range(len(atom)):
-                pull[j] -= moment * change[j]
+                residual[j] -= weight * change[j]

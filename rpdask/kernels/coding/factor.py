@@ -26,19 +26,31 @@ from rpdask.kernels.lanes import (
 @helper
 def overlaps(problem: Problem, work: Workspace, atom: int) -> Any:
     """The inner products of an atom with the candidates."""
-    return gather(advance(problem.gram, atom * problem.stride), work.candidates, CANDIDATES)
+    if problem.has_gram:
+        return gather(advance(problem.gram, atom * problem.stride), work.candidates, CANDIDATES)
+    values = advance(problem.atoms, atom * problem.width)
+    even = odd = filled(work.panel, 0.0, CANDIDATES)
+    for j in range(0, problem.n_features, 2):
+        even = even + load(work.panel, j * CANDIDATES, CANDIDATES) * values[j]
+        odd = odd + load(work.panel, (j + 1) * CANDIDATES, CANDIDATES) * values[j + 1]
+    return even + odd
 
 
 @helper
 def expect_overlaps(problem: Problem, work: Workspace, atom: int) -> None:
     """Start fetching `overlaps`, which seldom are in the cache."""
-    for lane in range(CANDIDATES):
+    for lane in range(CANDIDATES if problem.has_gram else 0):
         prefetch(advance(problem.gram, atom * problem.stride), work.candidates[lane])
 
 
 @helper
 def gather_overlaps(problem: Problem, work: Workspace, n: int) -> None:
     """Start on new candidates: each member's row gets its `overlaps`. `project` must follow."""
+    if not problem.has_gram:
+        for lane in range(CANDIDATES):
+            values = advance(problem.atoms, work.candidates[lane] * problem.width)
+            for j in range(problem.n_features):
+                work.panel[j * CANDIDATES + lane] = values[j] * work.seen[j]
     for i in range(n):
         store(work.table, i * work.table_stride, overlaps(problem, work, work.members[i]))
 

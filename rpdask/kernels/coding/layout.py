@@ -31,9 +31,12 @@ class Problem(NamedTuple):
     # The padded numbers of atoms and of features.
     span: int
     width: int
+    # float64 (width,): what was taken off the atoms, for codes that sum to one.
+    origin: Any
     # The rest is in the precision in which the support is searched for: "rough".
-    # (n_atoms, stride), or no rows.
+    # (n_atoms, stride). Without it, products come from the atoms, and NaN marks a missing value.
     gram: Any = None
+    has_gram: bool = False
     # The atoms as (span / LANES, n_features, LANES).
     panels: Any = None
     rough_thresholds: Any = None
@@ -49,6 +52,8 @@ class Workspace(NamedTuple):
     rough_signals: Any
     correlations: Any
     signal: Any
+    # float64 (width,): 1 for each feature that the signal has, else 0.
+    seen: Any
     # The support: int64 atoms, and their float64 weights and signs.
     members: Any
     weights: Any
@@ -59,6 +64,8 @@ class Workspace(NamedTuple):
     # int32 (CANDIDATES,), and rough (span,).
     candidates: Any
     gradient: Any
+    # Without a Gram matrix: the seen part of the candidates, rough (width, CANDIDATES).
+    panel: Any
     # In float64: the residual, and the gradient of the members.
     residual: Any
     exact_gradient: Any
@@ -79,11 +86,11 @@ def odd_stride(count: int, dtype: Any) -> int:
     return padded(count, 2 * line) + line
 
 
-def make_workspace(problem: Problem, capacity: int) -> Workspace:
-    """Memory for supports of up to `capacity` atoms."""
+def make_workspace(problem: Problem, capacity: int, row: int = 0) -> Workspace:
+    """Memory for supports of up to `capacity` atoms, and a table with rows of at least `row`."""
     rough = problem.gram.dtype
     room = capacity + CANDIDATES
-    stride = odd_stride(CANDIDATES + room, rough)
+    stride = odd_stride(max(CANDIDATES + room, row), rough)
     # The proof lists every atom near its threshold after the support.
     listed = room + problem.span
     # Atoms too many for the cache are read once for more signals.
@@ -92,6 +99,8 @@ def make_workspace(problem: Problem, capacity: int) -> Workspace:
         rough_signals=aligned_zeros((batch, problem.n_features), rough),
         correlations=aligned_zeros((batch, problem.span), rough),
         signal=aligned_zeros(problem.width, np.float64),
+        seen=np.ones(problem.width),
+        panel=aligned_zeros((problem.width, CANDIDATES), rough),
         batch=batch,
         members=aligned_zeros(listed, np.int64),
         weights=aligned_zeros(listed, np.float64),

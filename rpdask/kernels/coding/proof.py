@@ -31,13 +31,13 @@ def size(values: Any, n: int) -> float:
 
 
 @helper
-def _set_residual(problem: Problem, work: Workspace, n: int) -> None:
+def set_residual(problem: Problem, work: Workspace, n: int) -> None:
     for j in range(0, problem.width, LONG):
         values = load(work.signal, j, LONG)
         for i in range(n):
             atom = load(problem.atoms, work.members[i] * problem.width + j, LONG)
             values = values - atom * work.weights[i]
-        store(work.residual, j, values)
+        store(work.residual, j, values * load(work.seen, j, LONG))
 
 
 @helper
@@ -46,6 +46,17 @@ def _measure(problem: Problem, work: Workspace, first: int, last: int) -> None:
         atom = work.members[i]
         product = dot(advance(problem.atoms, atom * problem.width), work.residual, problem.width)
         work.exact_gradient[i] = product - problem.ridges[atom] * work.weights[i]
+
+
+@helper
+def _measure_all(problem: Problem, work: Workspace, n: int, listed: int) -> float:
+    """From a fresh residual. Returns twice the smooth part of the objective."""
+    set_residual(problem, work, n)
+    _measure(problem, work, 0, listed)
+    energy = dot(work.residual, work.residual, problem.width)
+    for i in range(n):
+        energy += problem.ridges[work.members[i]] * work.weights[i] ** 2
+    return energy
 
 
 @helper
@@ -71,12 +82,9 @@ def refine(
     Atoms near their thresholds are measured too, and their values replace those of the scan.
     """
     members, exact, direction = work.members, work.exact_gradient, work.direction
-    _set_residual(problem, work, n)
-    _measure(problem, work, 0, n)
-    energy = dot(work.residual, work.residual, problem.width)
+    energy = _measure_all(problem, work, n, n)
     for i in range(n):
         direction[i] = exact[i] - work.signs[i] * problem.thresholds[members[i]]
-        energy += problem.ridges[members[i]] * work.weights[i] ** 2
     factor.solve(work, n)
     step = size(direction, n)
 
@@ -84,6 +92,12 @@ def refine(
     rounding = (problem.n_features + n + 4) * problem.epsilon / 2
     margin = rounding * (norm + size(work.weights, n)) + step + _TINY
     listed = _list_suspects(problem, work, n, margin) if worst > -margin else n
+    if not problem.has_gram:
+        support.move(work, n, 1.0)
+        energy = _measure_all(problem, work, n, listed)
+        for i in range(n, listed):
+            work.gradient[members[i]] = exact[i]
+        return judge(problem, members, work.weights, exact, listed, energy, norm, 0.0)
     _measure(problem, work, n, listed)
 
     # The step is so short that the rough Gram matrix gives its effect almost exactly.

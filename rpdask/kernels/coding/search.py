@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.coding import factor, support
+from rpdask.kernels.coding.correlations import correlate_one
 from rpdask.kernels.coding.layout import CANDIDATES, SCANNED, SHORT, Problem, Workspace
+from rpdask.kernels.coding.proof import set_residual
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lanes import (
     filled,
@@ -33,8 +35,7 @@ _COSTLY_SCAN = 768
 
 
 @helper
-def scan(problem: Problem, work: Workspace, correlations: Any, n: int) -> None:
-    """Set every atom's gradient. Members get NaN, which fails every comparison."""
+def _scan_gram(problem: Problem, work: Workspace, correlations: Any, n: int) -> None:
     start, weights = correlations, work.direction
     for i in range(0, n, SHORT):
         store(weights, i, like(weights, load(work.weights, i, SHORT)))
@@ -46,6 +47,19 @@ def scan(problem: Problem, work: Workspace, correlations: Any, n: int) -> None:
                 values = values - row * weights[i]
             store(work.gradient, j, values)
         start = work.gradient
+
+
+@helper
+def scan(problem: Problem, work: Workspace, correlations: Any, n: int) -> None:
+    """Set every atom's gradient. Members get NaN, which fails every comparison."""
+    if problem.has_gram or n == 0:
+        _scan_gram(problem, work, correlations, n)
+    else:
+        set_residual(problem, work, n)
+        rough, d = work.rough_signals, problem.n_features
+        for j in range(d):
+            rough[j] = work.residual[j]
+        correlate_one(rough, d, problem.panels, problem.span, work.gradient)
     for i in range(n):
         work.gradient[work.members[i]] = np.nan
 

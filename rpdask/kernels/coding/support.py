@@ -62,11 +62,15 @@ def enter(
     factor.expect_overlaps(problem, work, atom)
     store(work.lanes, 0, gradient)
     excess = np.float64(math.copysign(violation, work.lanes[lane]))
-    sign, weight = math.copysign(1.0, excess), 0.0
+    sign, weight, square = math.copysign(1.0, excess), 0.0, 1.0
+    if not problem.has_gram:
+        square = problem.ridges[atom]
+        for j in range(problem.width):
+            square += problem.atoms[atom * problem.width + j] ** 2 * work.seen[j]
     while True:
         inside = factor.split(work, n, lane)
         store(work.lanes, 0, inside)
-        novelty = max(1.0 - work.lanes[lane], problem.epsilon)
+        novelty = max(square - work.lanes[lane], square * problem.epsilon)
         # As the newcomer takes on weight, the members give up its part inside their span.
         leaver, retreat = _first_to_vanish(work, n, -excess / novelty)
         move(work, n, retreat)

@@ -1,0 +1,68 @@
+"""How signals enter a solver and how codes leave it.
+
+Every solver's kernel takes `(problem, work, signals, limit, codes)`. `signals` is a flat float32
+array and a flat float64 one, of which one is empty. That way a single build, which takes seconds,
+serves both types with no copy. `codes` holds CSR arrays of float64, int32 and int64 with room for
+`work.capacity` values a row, and then a float64 objective and gap for each row.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rpdask.kernels.coding.correlations import correlate, correlate_one
+from rpdask.kernels.coding.layout import Problem, Workspace
+from rpdask.kernels.jit import helper
+from rpdask.kernels.lanes import advance, pointers
+
+Signals = tuple[np.ndarray, np.ndarray]
+
+
+@helper
+def _fetch(out: Any, signals: Signals, start: int, count: int, has_gram: bool) -> None:
+    """Without a Gram matrix, a missing value becomes zero."""
+    narrow, wide = pointers(signals)
+    is_narrow = signals[0].size > 0
+    for i in range(count):
+        value = narrow[start + i] if is_narrow else wide[start + i]
+        out[i] = value if has_gram | (value == value) else 0
+
+
+@helper
+def take_signal(problem: Problem, work: Workspace, signals: Signals, row: int) -> None:
+    d = problem.n_features
+    _fetch(work.signal, signals, row * d, d, problem.has_gram)
+    if not problem.has_gram:
+        narrow, wide = pointers(signals)
+        for i in range(d):
+            value = narrow[row * d + i] if signals[0].size else wide[row * d + i]
+            work.seen[i] = value == value
+
+
+@helper
+def correlations_of(
+    problem: Problem, work: Workspace, signals: Signals, row: int, rows: int
+) -> Any:
+    """A row's rough products with the atoms. They are made a batch at a time, so ask in order."""
+    in_batch, d, span = row % work.batch, problem.n_features, problem.span
+    if in_batch == 0:
+        count = min(work.batch, rows - row)
+        _fetch(work.rough_signals, signals, row * d, count * d, problem.has_gram)
+        if count == 1:
+            correlate_one(work.rough_signals, d, problem.panels, span, work.correlations)
+        else:
+            correlate(work.rough_signals, count, d, problem.panels, span, work.correlations, span)
+    return advance(work.correlations, in_batch * span)
+
+
+@helper
+def put_code(problem: Problem, work: Workspace, n: int, codes: Any, row: int) -> None:
+    """Append the support to the CSR arrays, in the order of the atoms."""
+    values, indices, starts = codes[0], codes[1], codes[2]
+    for i in range(n):
+        place = starts[row]
+        for j in range(n):
+            place += work.members[j] < work.members[i]
+        indices[place] = work.members[i]
+        values[place] = work.weights[i] * problem.scales[work.members[i]]
+    starts[row + 1] = starts[row] + n

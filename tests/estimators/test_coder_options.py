@@ -1,0 +1,139 @@
+"""Masks, invalid rows and dense codes, which all solvers share."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import rpdask
+from rpdask import DictionaryLearning, RPHash, SparseCoder
+from tests.coding.reference import assert_optimal, problem
+
+ATOMS, SIGNALS = problem()
+SEEN = np.random.default_rng(0).random(SIGNALS.shape) < 0.7
+SOLVERS = [{"alpha": 0.2}, {"algorithm": "omp"}, {"positive": True, "sum_to_one": True}]
+
+
+def lazy(values):
+    return da.from_array(values, (7, 5))
+
+
+def test_a_mask_in_every_form(small_blocks):
+    coder, holes = SparseCoder(ATOMS, 0.2, dense=True), np.where(SEEN, SIGNALS, np.nan)
+    codes = coder.transform(SIGNALS, mask=SEEN)
+    for code, signal, part in zip(codes, SIGNALS, SEEN, strict=True):
+        assert_optimal(code[None], ATOMS[:, part], signal[None, part], 0.2)
+    frame = pd.DataFrame(holes).add_prefix("x")
+    for signals, mask in [
+        (holes, SEEN),
+        (np.where(SEEN, SIGNALS, np.inf), SEEN.astype("u1")),
+        (lazy(holes), SEEN),
+        (holes, lazy(SEEN)),
+        (sparse.csr_array(SIGNALS), sparse.csr_array(SEEN)),
+        (frame, frame.notna()),
+    ]:
+        np.testing.assert_array_equal(coder.fit_transform(signals, mask=mask), codes)
+    coder.set_params(nan_is_missing=True)
+    np.testing.assert_array_equal(coder.transform(holes), codes)
+    np.testing.assert_array_equal(coder.encode(holes[3]), codes[3])
+
+
+def test_one_mask_for_all_rows():
+    codes = SparseCoder(ATOMS, 0.2).transform(SIGNALS, mask=SEEN[0])
+    assert_optimal(codes, ATOMS[:, SEEN[0]], SIGNALS[:, SEEN[0]], 0.2)
+
+
+@pytest.mark.parametrize("how", SOLVERS)
+@pytest.mark.parametrize("form", [np.array, lazy, sparse.csr_array])
+def test_invalid_rows_are_refused_or_skipped(how, form):
+    signals, bad = SIGNALS.copy(), np.isin(np.arange(30), [4, 29])
+    signals[4, 2], signals[29] = np.nan, np.inf
+    coder = SparseCoder(ATOMS, dense=True, **how)
+    expected = np.where(bad[:, None], np.nan, coder.transform(SIGNALS))
+    for mask in None, np.ones(12, bool):
+        with pytest.raises(ValueError, match="row 4 holds NaN"):
+            np.asarray(coder.set_params(on_invalid="raise").fit_transform(form(signals), mask=mask))
+        codes = coder.set_params(on_invalid="skip").fit_transform(form(signals), mask=mask)
+        np.testing.assert_array_equal(codes, expected)
+    empty = coder.set_params(dense=False).transform(signals).getnnz(axis=1) == 0
+    np.testing.assert_array_equal(empty, bad)
+
+
+def test_dense_codes_in_a_pipeline_and_as_frames():
+    expected = SparseCoder(ATOMS, 0.2).transform(SIGNALS).toarray()
+    pipeline = make_pipeline(SparseCoder(ATOMS, 0.2, dense=True), StandardScaler())
+    scaled = StandardScaler().fit_transform(expected)
+    np.testing.assert_allclose(pipeline.fit_transform(SIGNALS), scaled)
+    frame = pd.DataFrame(SIGNALS, index=range(100, 130)).add_prefix("x")
+    codes = clone(SparseCoder(ATOMS, 0.2).set_output(transform="pandas")).fit_transform(frame)
+    assert list(codes.index) == list(frame.index) and codes.columns[-1] == "sparsecoder39"
+    np.testing.assert_array_equal(codes, expected)
+    with config_context(transform_output="pandas"):
+        assert DictionaryLearning(5, 0.2, max_iter=1).fit_transform(frame).shape == (30, 5)
+
+
+@pytest.mark.parametrize("chunks", [None, {"y": 2}])
+def test_codes_of_a_scene_keep_its_shape_and_coordinates(chunks):
+    coords = {"y": np.arange(5) * 30.0, "x": list("abcdef")}
+    scene = xr.DataArray(SIGNALS.T.reshape(12, 5, 6), coords, ("band", "y", "x"))
+    scene = scene.chunk(chunks) if chunks else scene
+    coder = SparseCoder(ATOMS, 0.2, dense=True)
+    expected = coder.transform(SIGNALS).reshape(5, 6, 40)
+    for source in scene, rpdask.open_dataset(scene, feature_dim="band"):
+        codes = coder.transform(source)
+        assert (codes.chunks is None) == (chunks is None)
+        xr.testing.assert_equal(codes, xr.DataArray(expected, coords, ("y", "x", "atom")))
+    np.testing.assert_array_equal(coder.transform(scene.data), expected)
+    rebuilt = coder.inverse_transform(codes)
+    assert rebuilt.dims == ("y", "x", "feature")
+    np.testing.assert_allclose(rebuilt, expected @ ATOMS)
+    masked = coder.transform(scene, mask=scene > -1).values.reshape(30, 40)
+    np.testing.assert_array_equal(masked, coder.transform(SIGNALS, mask=SIGNALS > -1))
+    with pytest.raises(ValueError, match="the dimensions of X"):
+        coder.transform(scene, mask=(scene > 0).transpose("band", "x", "y"))
+
+
+def test_a_pickle_holds_the_atoms_once_and_no_rows():
+    signals = problem(rows=3000)[1]
+    start = RPHash(40, random_state=0).fit(lazy(signals).rechunk(1000))
+    learner = DictionaryLearning(40, 0.2, init=start, max_iter=2).fit(da.from_array(signals))
+    for coder in learner, SparseCoder(lazy(signals)[:40] * 2, 0.2).fit(signals):
+        codes, stored = coder.transform(SIGNALS), pickle.dumps(coder)
+        assert not any(row.tobytes() in stored for row in signals[::50]) and b"Lasso" not in stored
+        assert (pickle.loads(stored).transform(SIGNALS) != codes).nnz == 0
+
+
+def test_clones_learn_the_same_atoms_from_a_generator_and_a_fitted_start():
+    start = RPHash(5, random_state=0).fit(SIGNALS)
+    for init in None, start:
+        model = DictionaryLearning(5, 0.2, init=init, random_state=np.random.default_rng(1))
+        twins = (clone(model).set_params(max_iter=2).fit(SIGNALS).components_ for _ in range(2))
+        np.testing.assert_array_equal(*twins)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mask", "message"),
+    [
+        ({"algorithm": "lars"}, None, "algorithm must be one of lasso, omp"),
+        ({"n_nonzero": 3}, None, "need the algorithm omp"),
+        ({"algorithm": "omp", "positive": True}, None, "need the algorithm lasso"),
+        ({"algorithm": "omp", "n_nonzero": 0}, None, "n_nonzero must be"),
+        ({"algorithm": "omp", "max_error": -1}, None, "max_error must be"),
+        ({"sum_to_one": True}, None, "sum_to_one needs positive"),
+        ({"on_invalid": "drop"}, None, "on_invalid must be"),
+        ({"dense": "yes"}, None, "dense must be"),
+        ({}, SEEN[1:], "mask must have the shape"),
+        ({}, SEEN / 2, "mask must be True where"),
+    ],
+)
+def test_refusals(arguments, mask, message):
+    with pytest.raises(ValueError, match=message):
+        SparseCoder(ATOMS, **arguments).transform(SIGNALS, mask=mask)
