@@ -42,7 +42,8 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
     module = next((_BY_PACKAGE[name] for name in _BY_PACKAGE if name in packages), None)
     if module == "frames" and not hasattr(source, "columns"):
         return None
-    if module is None and not hasattr(type(source), "__arrow_c_stream__"):
+    # A DataArray exports an Arrow stream too, of its values one a row.
+    if module is None and ("xarray" in packages or not hasattr(type(source), "__arrow_c_stream__")):
         return None
     options.refuse_array("X")
     return (
