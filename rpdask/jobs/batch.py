@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.steps import STEPS
 from rpdask.jobs.steps.base import Step
 from rpdask.jobs.validation import blaming, build, require_known_keys, schema_of
+from rpdask.jobs.yaml_text import MOST_BYTES, MOST_DEPTH, parse, require_within
+
+# Each step is checked against all that come before it.
+MOST_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Batch:
 
 def read_batch(path: str | Path, overrides: Sequence[str] = (), overwrite: bool = False) -> Batch:
     """The validated file, after `overrides` of the form "dask.workers=4" or "cluster.k=30"."""
-    with blaming(str(path)):
-        document = _parse(Path(path).read_bytes())
+    with blaming(str(path)), open(path, "rb") as file:
+        document = parse(file.read(MOST_BYTES + 1))
         require_known_keys(document, ("dask", "steps"))
         sections = [("dask", document.get("dask") or {}), *_step_sections(document.get("steps"))]
         for override in overrides:
@@ -58,31 +60,10 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would silently keep only the last of two equal keys."""
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                raise ValueError(f"line {key.start_mark.line + 1}: {key.value} is given twice")
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def _parse(text: bytes | str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        # Its own message quotes the line, which may hold a credential.
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise ValueError(f"line {line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(f"not YAML: {error}") from None
-
-
 def _step_sections(steps: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(steps, list) or not steps:
         raise ValueError("steps must be a list of one or more steps")
+    require_within("steps", len(steps), MOST_STEPS, "steps")
     for number, step in enumerate(steps, 1):
         with blaming(f"step {number}"):
             if not isinstance(step, dict) or len(step) != 1:
@@ -100,9 +81,10 @@ def _override(sections: list[tuple[str, Any]], override: str) -> None:
         chosen = [i for i, (name, _) in enumerate(sections) if section in (name, str(i))]
         if not chosen:
             raise ValueError(f"the file has no step {section}")
+        require_within("too deep", key.count(".") + 1, MOST_DEPTH, "levels")
         for i in chosen:
             name, keys = sections[i]
-            sections[i] = name, _with_value(keys, key.split("."), _parse(value))
+            sections[i] = name, _with_value(keys, key.split("."), parse(value))
 
 
 def _with_value(keys: Any, path: list[str], value: Any) -> Any:

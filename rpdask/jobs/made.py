@@ -8,6 +8,7 @@ import numpy as np
 from dask.blockwise import blockwise
 from dask.layers import ArraySliceDep
 
+from rpdask.io.chunking import require_within_limits
 from rpdask.jobs.mixture import Mixture
 
 # Noise is drawn in tiles of this many values, each from its own seed, so that a row's values
@@ -32,6 +33,7 @@ def true_sizes(mixture: Mixture) -> np.ndarray:
 
 
 def made_rows(mixture: Mixture, block_rows: int | None = None) -> da.Array:
+    require_within_limits("the made data", (mixture.rows, mixture.columns))
     block_rows = block_rows or max(1, _BLOCK_VALUES // mixture.columns)
     chunks = da.core.normalize_chunks((block_rows, -1), (mixture.rows, mixture.columns))
     name = f"rpdask-generate-{uuid4().hex}"

@@ -5,6 +5,9 @@ from typing import Literal
 
 from rpdask.jobs.fields import require_at_least
 
+# Every worker holds the centres: 1 GiB of them.
+_MOST_CENTRE_VALUES = 2**28
+
 
 @dataclass(frozen=True)
 class Mixture:
@@ -21,6 +24,8 @@ class Mixture:
         require_at_least(1, self, "columns", "k")
         require_at_least(self.k, self, "rows")
         require_at_least(0, self, "sd", "skew", "seed")
+        if self.k * self.columns > _MOST_CENTRE_VALUES:
+            raise ValueError(f"k times columns is above the limit of {_MOST_CENTRE_VALUES:,}")
 
 
 Workload = Literal["original", "million", "rare", "many"]

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rpdask.jobs.fields import option, require_at_least
+from rpdask.checks import require_count
+from rpdask.jobs.fields import option
+
+# A digit too many must not bring a machine down. A manager's workers run elsewhere.
+_MOST_ON_ONE_MACHINE = 4096
+_MOST_MANAGED = 10**5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +28,9 @@ class Placement:
     manager_options: dict[str, Any] | None = option("the manager's arguments", None)
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "workers", "threads")
+        most = _MOST_MANAGED if self.manager else _MOST_ON_ONE_MACHINE
+        require_count(self, "workers", 1, most, unless=(None,))
+        require_count(self, "threads", 1, _MOST_ON_ONE_MACHINE, unless=(None,))
         if self.dashboard and not self.dashboard.rpartition(":")[2].isdecimal():
             raise ValueError(f"dashboard must be PORT or HOST:PORT, not {self.dashboard!r}")
         self._exclude("scheduler", "workers", "threads", "memory_limit", "dashboard", "manager")

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
@@ -18,7 +19,9 @@ INTERRUPTED = 128 + signal.SIGINT
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+        if message.startswith("unrecognized"):  # What follows a misspelt flag may be a secret.
+            message = re.sub(r"( --[a-z-]+)[ =].*", r"\1 ...", message, flags=re.DOTALL)
+        self.exit(2, f"{self.prog}: {_one_line(message)} (see --help)\n")
 
 
 def run_process(run: Callable[[Sequence[str]], int]) -> None:
@@ -50,7 +53,7 @@ def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> 
     """Do the work, with each warning and any error as one line on standard error."""
 
     def say(message: object) -> None:
-        print(f"{program}: {' '.join(str(message).split())}", file=sys.stderr)
+        print(f"{program}: {_one_line(message)}", file=sys.stderr)
 
     def warn(message: Warning | str, *where: Any, **more: Any) -> None:
         say(f"warning: {message}")
@@ -68,6 +71,15 @@ def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> 
             say(_explained(error))
             return 1
     return 0
+
+
+def _one_line(message: object) -> str:
+    """Without credentials, and without a terminal's control codes from a file or column name."""
+    if "://" in (line := " ".join(str(message).split())):
+        from rpdask.io.location import printable
+
+        line = printable(line)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 @contextmanager

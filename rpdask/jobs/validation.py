@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING, Field, fields
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from rpdask.jobs.fields import is_required
+from rpdask.jobs.fields import is_required, listed
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ def blaming(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from None
 
 
+@cache
 def _adapter(field: Field) -> TypeAdapter:
     # What Python may give as any object, a file or a flag can only name.
     hint: Any = str | None if field.type is Any else field.type
@@ -52,7 +54,7 @@ def _adapter(field: Field) -> TypeAdapter:
 def _converted(field: Field, value: Any) -> Any:
     try:
         # YAML reads a bare yes or no as a Boolean, which must not pass for 1 or 0.
-        strict = isinstance(value, bool)
+        strict = any(isinstance(each, bool) for each in listed(value))
         return _adapter(field).validate_python(value, strict=strict)
     except ValidationError as error:
         # The value itself is left out: it may be a credential.

@@ -86,7 +86,7 @@ def test_an_unreachable_scheduler_is_one_line(refusal, monkeypatch, silent):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--workers 0", "workers must be at least 1"),
+        ("--workers 0", "workers must be an integer of at least 1"),
         ("--memory-limit lots", "memory_limit must be a size"),
         ("--memory-limit 2", "memory_limit must be at least"),
         ("--manager nowhere.Cluster", "manager nowhere.Cluster cannot be imported"),
@@ -97,3 +97,9 @@ def test_an_unreachable_scheduler_is_one_line(refusal, monkeypatch, silent):
 )
 def test_bad_placements(refusal, flags, message):
     assert message in refusal(f"generate -o made.zarr {flags}")
+
+
+def test_a_manager_that_starts_with_no_worker_is_asked_for_one(rpdask):
+    options = '{"processes":false,"n_workers":0}'
+    line = "generate -o made.zarr --rows 50 --manager distributed.LocalCluster"
+    assert rpdask(line, "--manager-options", options)["rows"] == 50

@@ -24,18 +24,24 @@ if TYPE_CHECKING:
     from rpdask.operations.needs import Needs
 
 Count = int | Literal["auto"]
+# Each k of a list has a search, an output and a read of its own.
+_MOST_KS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Searching(Step):
     k: Count = option("the number of clusters, or auto")
-    max_iter: int = option("the most refinement rounds; 0 is plain RPHash", Settings.max_iter)
+    max_iter: int = option(
+        "the most refinement rounds; 0 only splits and merges", Settings.max_iter
+    )
     seed: int = option("the seed of every random choice", Settings.seed)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.ks or len(set(self.ks)) < len(self.ks):
             raise ValueError("k must list one or more different numbers")
+        if len(self.ks) > _MOST_KS:
+            raise ValueError(f"k lists {len(self.ks):,} numbers, above the limit of {_MOST_KS}")
         for k in self.ks:
             if k != "auto" and k < 1:
                 raise ValueError(f"k must be at least 1, not {k}")
