@@ -1,12 +1,12 @@
 """Worker processes die, join and misread during a fit, and the result keeps every bit."""
 
 import os
-import signal
 import time
 from contextlib import suppress
 
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 
@@ -86,7 +86,7 @@ def test_a_worker_that_joins_mid_phase_and_one_killed_in_each_phase_change_nothi
     own_cluster, undisturbed, tmp_path
 ):
     readers = tmp_path / "readers"
-    before_read, arm = trap(tmp_path, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    before_read, arm = trap(tmp_path, lambda: psutil.Process().kill())
 
     def read_once_a_second_worker_has_joined():
         before_read()
@@ -117,7 +117,7 @@ def test_cached_rows_and_partial_results_are_rebuilt(own_cluster, undisturbed, m
     def kill(event):
         if event["kind"] == moment and event.get("phase") != "pilot" and not killed:
             killed.append(own_cluster.workers[0].pid)
-            os.kill(killed[0], signal.SIGKILL)
+            psutil.Process(killed[0]).kill()
 
     with listening(kill):
         assert outcome(rows) == undisturbed

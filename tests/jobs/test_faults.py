@@ -21,7 +21,8 @@ from rpdask.graphs.events import listening
 from rpdask.jobs.startup import LOOPBACK, connect
 from rpdask.results.clusters import load_model
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
+if os.name != "posix":
+    pytest.skip("needs signals and process groups", allow_module_level=True)
 
 CLUSTER = "cluster data.zarr -k 5 -o out.zarr --overwrite"
 
