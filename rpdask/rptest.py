@@ -97,7 +97,7 @@ def _cluster(source: Any, k: int, truth: Any = None, hashmod: int | None = None)
                 widths = f"{truth.shape[1]} columns, but the input has {rows.shape[1]}"
                 raise ValueError(f"the true centres have {widths}")
         start = time.perf_counter()
-        model = fit(cached(rows), Settings(n_clusters=k, max_buckets=hashmod))
+        model = fit(cached(rows), Settings(n_clusters=k, n_projections=1, max_buckets=hashmod))
         seconds = time.perf_counter() - start
     print(f"{seconds:.6f}")
     for bucket, count in zip(model.buckets[:k], model.bucket_counts[:k], strict=True):

@@ -4,10 +4,12 @@ from numbers import Integral
 from pathlib import PurePath
 from typing import Any
 
+import dask
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from rpdask.graphs.executor import active_client
 from rpdask.io import Dataset
 from rpdask.io.location import Location, printable
 from rpdask.operations.running import require_columns
@@ -58,7 +60,10 @@ class FeatureAware(BaseEstimator):
             if _leads_to_more(source):
                 from rpdask.operations.coding import atoms_of
 
-                state[name] = atoms_of(source, name)
+                # Dask also pickles on its event loop, which cannot wait for the cluster.
+                is_on_loop = getattr(active_client(), "asynchronous", False)
+                with dask.config.set({"scheduler": "sync"} if is_on_loop else {}):
+                    state[name] = atoms_of(source, name)
         return state
 
 

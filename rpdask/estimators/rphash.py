@@ -36,7 +36,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     init : array, path or RPHash, optional
         Centres to start from. They keep their numbers.
     max_iter : int
-        The most refinement rounds. 0 is plain two-pass RPHash.
+        The most refinement rounds. With 0, the buckets are only split and merged.
     lattice : "e8", "bw16", "leech" or "bw32"
     n_projections : int or "log"
     on_invalid : "raise" or "skip"

@@ -1,10 +1,6 @@
 """From any source to checked rows."""
 
-import hashlib
-import json
-import os
-from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -17,10 +13,7 @@ from rpdask.io.chunking import with_row_chunks
 from rpdask.io.dataset import Dataset
 from rpdask.io.fingerprints import Fingerprint, attach
 from rpdask.io.options import ReadOptions
-from rpdask.io.readers import is_path, is_paths, locate, read_source
-
-# What file systems call the facts that change with the contents of a file.
-_STAMPS = ("size", "mtime", "ino", "ETag", "etag", "LastModified", "last_modified", "created")
+from rpdask.io.readers import is_path, locate, read_source
 
 
 def open_array(source: Any, **options: Any) -> da.Array:
@@ -120,18 +113,5 @@ def _per_row(values: Any, dataset: Dataset, option: str) -> da.Array:
 
 
 def fingerprint(source: Any, **options: Any) -> str:
-    """A digest that changes with a stored source's files or the options. It reads no data."""
-    if not is_paths(source):
-        raise TypeError(f"only files have a fingerprint, not {type(source).__name__}")
-    chosen = ReadOptions(**options)
-    locations = locate(source, chosen)
-    if is_path(chosen.weights):
-        with suppress(FileNotFoundError):  # Then it names a column.
-            locations += locate(chosen.weights, chosen)
-    shown = {field.name: getattr(chosen, field.name) for field in fields(chosen) if field.repr}
-    digest = hashlib.sha256(json.dumps(shown, default=os.fspath).encode())
-    for location in locations:
-        for path, info in sorted(location.fs.find(location.path, detail=True).items()):
-            stamps = (info.get(key) for key in _STAMPS)
-            digest.update(repr((path, *stamps)).encode())
-    return digest.hexdigest()
+    """A digest that changes with a stored source's files. It reads no data."""
+    return Fingerprint.of(locate(source, ReadOptions(**options))).digest()

@@ -7,28 +7,29 @@ import dask.array as da
 from dask.utils import format_bytes
 
 from rpdask.graphs.events import emit
+from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
-from rpdask.jobs import receipts
 from rpdask.jobs.made import made_rows
 from rpdask.jobs.steps.base import Reading, Step
 from rpdask.jobs.steps.clustering import Labelling
 from rpdask.jobs.steps.rows import Convert, Generate
+from rpdask.results.receipts import read_receipt
 from rpdask.results.staging import check_output
 
 
 def may_replace(step: Step, output: Location, batch: bool) -> bool:
     """A batch run may redo what a batch run wrote, as long as nobody has changed it."""
-    return step.overwrite or (batch and receipts.made_by(output) is not None)
+    return step.overwrite or (batch and read_receipt(output).get("step") is not None)
 
 
 def is_current(step: Step) -> bool:
-    makers = {receipts.made_by(output) for output in step.targets()}
-    return None not in makers and makers == {receipts.digest(step)}
+    makers = {read_receipt(output).get("step") for output in step.targets()}
+    return None not in makers and makers == {step.digest(Fingerprint.of(step.files()))}
 
 
 def check_files(steps: Sequence[Step], batch: bool) -> list[bool]:
     """Refuse a missing input or an unusable output. Returns which steps have work to do."""
-    read: list[Location] = []
+    read: dict[Location, None] = {}
     written: list[Location] = []
     pending: list[Location] = []
     due = []
@@ -36,7 +37,7 @@ def check_files(steps: Sequence[Step], batch: bool) -> list[bool]:
         inputs, outputs = step.sources(), step.targets()
         for source in inputs:
             if not _is_among(source, written):
-                read += source.matches()
+                read |= dict.fromkeys(source.matches())
         if isinstance(step, Reading) and step.weights:  # A column, or perhaps an earlier output.
             inputs.append(step.locate(step.weights))
         waits = any(_is_among(source, pending) for source in inputs)

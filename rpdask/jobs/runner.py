@@ -6,13 +6,13 @@ from contextlib import ExitStack, nullcontext
 
 from rpdask.graphs.events import emit
 from rpdask.graphs.tasks import NO_ROOM
-from rpdask.jobs import receipts
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
 from rpdask.jobs.startup import connect, threads_per_worker
 from rpdask.jobs.steps.base import Job, Step
 from rpdask.monitor.state import Run
 from rpdask.monitor.watch import Mode, announce_dashboard, displayed, progress
+from rpdask.results.receipts import write_receipt
 from rpdask.results.staging import claim
 
 
@@ -44,14 +44,13 @@ def run_steps(
 
 def _run(step: Step, run: Run, batch: bool) -> None:
     start = time.perf_counter()
-    # Taken before the work, so that an input that changes meanwhile counts as changed.
-    digest = receipts.digest(step)
-    sources, targets = step.sources(), step.targets()
+    sources, targets = step.files(), step.targets()
     with ExitStack() as claims:
         outputs = [
             claims.enter_context(claim(at, overwrite=may_replace(step, at, batch), inputs=sources))
             for at in targets
         ]
+        digest = step.digest(outputs[0].inputs)
         job = Job(outputs, outputs[0].checkpoint(digest), lambda: {"seconds": run.seconds})
         try:
             summary = step.run(job)
@@ -60,5 +59,5 @@ def _run(step: Step, run: Run, batch: bool) -> None:
                 error.filename = heading(step)["output"]
             raise
         for target in targets if batch else ():
-            receipts.write_receipt(target, digest)
+            write_receipt(target, digest)
     emit("result", **summary, seconds=time.perf_counter() - start)

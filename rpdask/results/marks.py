@@ -6,6 +6,7 @@ from typing import Any
 from rpdask import __version__
 from rpdask.io.extras import require
 from rpdask.io.location import Location
+from rpdask.results.receipts import read_receipt
 
 FORMAT = 1
 KEY = "rpdask"
@@ -14,12 +15,18 @@ MARK_FILE = "_rpdask.json"
 HTML_MARK = '<meta name="generator" content="rpdask">'
 # tinyBLAS text has no comments, so ours ends its last value with blanks that readers skip.
 MAT_MARK = b" \t \n"
-_CSV_HEADER = b"id,label,distance"
+# The one Parquet column that is written with a dictionary.
+DICTIONARY_COLUMN = "label"
 _HEAD_BYTES = 4096
 
 
 def new_mark(kind: str, **facts: Any) -> dict[str, Any]:
     return {"kind": kind, "format": FORMAT, "version": __version__, **facts}
+
+
+def table_bytes(folder: Location) -> int:
+    """In the mark of a folder of tables, it shows whether any has been edited."""
+    return sum(file.size() for file in folder.files())
 
 
 def kind_of(path: Any, storage_options: dict[str, Any] | None = None) -> str | None:
@@ -43,17 +50,29 @@ def _folder_mark(folder: Location) -> Any:
 
 def _file_mark(file: Location) -> Any:
     if file.suffix == ".parquet":
-        require("pyarrow")
-        import pyarrow.parquet as pq
-
-        with file.open() as stream:
-            return json.loads(pq.read_schema(stream).metadata[KEY.encode()])
-    # Text formats have no place for a mark, so a few of their bytes stand for one.
+        return _parquet_mark(file)
+    if file.suffix == ".csv":
+        return {"kind": "labels"} if read_receipt(file) else None
+    # These have no place for a mark, so a few of their bytes stand for one.
     head = file.read(0, _HEAD_BYTES)
     if file.suffix == ".html" and HTML_MARK.encode() in head:
         return {"kind": "report"}
-    if file.suffix == ".csv" and head.startswith(_CSV_HEADER):
-        return {"kind": "labels"}
     if file.suffix == ".mat" and file.read(-len(MAT_MARK)) == MAT_MARK:
         return {"kind": "rows"}
     return None
+
+
+def _parquet_mark(file: Location) -> Any:
+    """Arrow carries the mark over into a user's edited copy, but not the way that we store it."""
+    require("pyarrow")
+    import pyarrow.parquet as pq
+
+    with file.open() as stream:
+        footer = pq.read_metadata(stream)
+    mark, names = json.loads(footer.metadata[KEY.encode()]), footer.schema.to_arrow_schema().names
+    groups = map(footer.row_group, range(min(1, footer.num_row_groups)))
+    columns = [
+        group.column(i) for group in groups if group.num_rows for i in range(group.num_columns)
+    ]
+    is_ours = all(c.has_dictionary_page == (c.path_in_schema == DICTIONARY_COLUMN) for c in columns)
+    return mark if is_ours and mark.get("columns", names) == names else None

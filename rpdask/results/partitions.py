@@ -20,7 +20,7 @@ from rpdask.graphs.run import compute
 from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import joined
 from rpdask.io.location import Location
-from rpdask.results.marks import MARK_FILE, new_mark
+from rpdask.results.marks import MARK_FILE, new_mark, table_bytes
 from rpdask.results.tables import TableWriter, as_table, read_piece, write_piece, write_tables
 
 KIND = "partition"
@@ -51,8 +51,8 @@ class PartitionWriter(TableWriter):
         tasks = [dask.delayed(gather)(int(a) - 1, int(b) - 1) for a, b in pairwise(edges)]
         compute("partition", tasks)
         contents = [MARK_FILE, *(child.basename for child in self.file.children())]
-        with (self.file / MARK_FILE).open("wb") as stream:
-            stream.write(json.dumps(new_mark(KIND, contents=contents, **facts)).encode())
+        mark = new_mark(KIND, contents=contents, bytes=table_bytes(self.file), **facts)
+        self.file.fs.pipe_file((self.file / MARK_FILE).path, json.dumps(mark).encode())
 
 
 def _spill(start: int, rows: Any, folder: Location, names: list[str], *columns: Any) -> None:

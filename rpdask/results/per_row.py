@@ -1,5 +1,7 @@
 """Values for each row in a Zarr group, laid out as the source was: a vector, or an N-D map."""
 
+from math import prod
+
 import dask.array as da
 
 from rpdask.io.arrays.grids import slabs
@@ -14,7 +16,7 @@ def row_writes(at: Location, values: da.Array, dataset: Dataset, *more: str) -> 
     if dataset.grid is None:
         return array_writes(at, values, ("row", *more))
     shape = dataset.grid.shape
-    chunk = slabs(shape, VECTOR_ROWS)
+    chunk = slabs(shape, max(1, VECTOR_ROWS // prod(values.shape[1:])))
     # Cut at the edges of the chunks first, so that the reshape moves nothing.
     sizes = [1]
     for length, step in zip(shape, chunk, strict=True):

@@ -1,6 +1,5 @@
 """Rows written out again: well-chunked Zarr, or tinyBLAS text."""
 
-import os
 from typing import Any
 
 import dask.array as da
@@ -20,6 +19,8 @@ from rpdask.results.staging import claim, location_of, staged
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
 
 KIND = "rows"
+# A block takes several times its bytes as text, so it is printed in parts.
+_PIECES_OF_TEXT = 64
 
 
 def write_rows(
@@ -111,12 +112,11 @@ def _dimensions(name: str, values: np.ndarray, shape: tuple[int, ...]) -> list[s
 def _write_mat(file: Location, dataset: Dataset) -> None:
     rows = _dense(dataset.rows)
     # Nine significant digits restore a float32, and the shortest exact form any other number.
-    line = "%.9g\n" if rows.dtype.kind == "b" or rows.dtype.str[1:] in ("f2", "f4") else "%r\n"
+    line = "\n%.9g" if rows.dtype.kind == "b" or rows.dtype.str[1:] in ("f2", "f4") else "\n%r"
     with file.open("wb") as stream:
-        stream.write(b"%d\n%d\n" % rows.shape)
+        stream.write(b"%d\n%d" % rows.shape)
         for block in rows.blocks:
             values = compute("write", block, rows=block.shape[0])[0].ravel()
-            for piece in np.array_split(values, 64):
+            for piece in np.array_split(values, _PIECES_OF_TEXT):
                 stream.write((line * len(piece) % tuple(piece.tolist())).encode())
-        stream.seek(-1, os.SEEK_END)
         stream.write(MAT_MARK)

@@ -4,10 +4,11 @@ A run claims its output by locking a hidden work folder beside it, builds the re
 and renames it into place.
 """
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,16 @@ from uuid import uuid4
 
 import locket
 
+from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
 from rpdask.results import swap
 from rpdask.results.checkpoints import Checkpoint
-from rpdask.results.marks import MARK_FILE, read_mark
+from rpdask.results.marks import MARK_FILE, read_mark, table_bytes
+from rpdask.results.receipts import resolved, write_receipt
 
 _OUR_FILES = re.compile(rf"zarr\.json|c|\d+|part-\d+\.(csv|parquet)|{MARK_FILE}")
+# What Lustre, NFS and others answer where they are mounted without locks.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Output:
     work: Location
     # This run's alone, so that the workers of a killed run cannot write into it.
     scratch: Location
+    # The files that the result is made from, as they were when it was claimed.
+    inputs: Fingerprint
 
     def __str__(self) -> str:
         return self.target.name
@@ -63,7 +70,10 @@ def check_output(
         return
     mark = read_mark(target)
     if not mark:
-        raise FileExistsError(f"{target} exists and is not an rpdask result; choose another output")
+        raise FileExistsError(
+            f"{target} exists and is not an rpdask result, or has been edited; delete it or choose "
+            "another output"
+        )
     if not overwrite:
         raise FileExistsError(f"{target} exists; set overwrite to replace it")
     if not target.local and not target.fs.isfile(target.path):
@@ -72,6 +82,8 @@ def check_output(
         )
     if foreign := _foreign_file(target, mark):
         raise FileExistsError(f"{target} also holds {foreign}, which rpdask did not write")
+    if "bytes" in mark and mark["bytes"] != table_bytes(target):
+        raise FileExistsError(f"{target} has been edited; delete it or choose another output")
 
 
 def _foreign_file(result: Location, mark: dict[str, Any]) -> str | None:
@@ -84,9 +96,8 @@ def _foreign_file(result: Location, mark: dict[str, Any]) -> str | None:
 
 
 def _identity(location: Location) -> str:
-    if location.local:
-        return os.path.join(os.path.realpath(location.path), "")
-    return f"{location.fs.unstrip_protocol(location.path)}/"
+    path = location.fs.unstrip_protocol(resolved(location).path).rstrip("/")
+    return os.path.normcase(f"{path}/") if location.local else f"{path}/"
 
 
 @contextmanager
@@ -102,13 +113,12 @@ def claim(
         check_output(path, path.overwrite, inputs)
         yield path
         return
-    target, inputs = Location.of(path, storage_options), list(inputs)
-    check_output(target, overwrite, inputs, storage_options)
-    if target.local:
-        target = replace(target, path=os.path.realpath(target.path))
+    target = resolved(Location.of(path, storage_options))
+    sources = [at for source in inputs for at in Location.of(source, storage_options).matches()]
+    check_output(target, overwrite, sources)
     work = target.sibling(f".{target.basename}.rpdask-work")
-    output = Output(target, overwrite, work, work / f"run-{uuid4().hex}")
-    with (_local_lock if target.local else _remote_lock)(output):
+    output = Output(target, overwrite, work, work / f"run-{uuid4().hex}", Fingerprint.of(sources))
+    with (_local_lock if target.local else _lock_file)(output):
         resumable = True
         try:
             _clear(output, keep_passes=True)
@@ -138,28 +148,44 @@ def _clear(output: Output, keep_passes: bool) -> None:
 def _local_lock(output: Output) -> Iterator[None]:
     work = Path(output.work.path)
     made = [work, *(folder for folder in work.parents if not folder.exists())]
-    lock = locket.lock_file(str(work / "lock"), timeout=0)
-    try:
-        work.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except locket.LockError:
-        raise FileExistsError(f"{output} is being written by another run") from None
-    except OSError as error:
-        raise type(error)(f"{output} cannot be written: {error.strerror}") from None
+    with ExitStack() as held:
+        held.callback(_remove_empty, made)
+        try:
+            work.mkdir(parents=True, exist_ok=True)
+            held.enter_context(_system_lock(work / "lock"))
+        except locket.LockError:
+            raise FileExistsError(f"{output} is being written by another run") from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise type(error)(f"{output} cannot be written: {error.strerror}") from None
+            (work / "lock").unlink(missing_ok=True)
+            held.enter_context(_lock_file(output, "lock-held"))
+        yield
+
+
+@contextmanager
+def _system_lock(path: Path) -> Iterator[None]:
+    """The system lifts it if the run is killed."""
+    lock = locket.lock_file(str(path), timeout=0)
+    lock.acquire()
     try:
         yield
     finally:
         lock.release()
-        # rmdir leaves the folders that hold checkpoints or the result.
         with suppress(OSError):
-            (work / "lock").unlink()
-            for folder in made:
-                folder.rmdir()
+            path.unlink()
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    with suppress(OSError):  # Those that hold checkpoints or the result stay.
+        for folder in folders:
+            folder.rmdir()
 
 
 @contextmanager
-def _remote_lock(output: Output) -> Iterator[None]:
-    lock = output.work / "lock"
+def _lock_file(output: Output, name: str = "lock") -> Iterator[None]:
+    """Where there are no locks, a file that exists stands for one."""
+    lock = output.work / name
     try:
         lock.fs.pipe_file(lock.path, b"", mode="create")
     except FileExistsError:
@@ -174,6 +200,8 @@ def _remote_lock(output: Output) -> Iterator[None]:
         yield
     finally:
         lock.remove()
+        if not output.work.local and not output.work.children():
+            output.work.remove()
 
 
 @contextmanager
@@ -182,23 +210,27 @@ def staged(path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()) ->
     with claim(path, overwrite=overwrite, inputs=inputs) as output:
         target = output.target
         if not target.local and target.suffix == ".zarr":
-            yield from _in_place(target)
+            yield from _in_place(target, output.inputs)
             return
         new = replace(output.scratch / f"new{target.suffix}", name=target.name)
         yield new
         if not (output.scratch / "claimed").exists():
             raise FileNotFoundError(f"{target}: the work folder was deleted during the run")
+        output.inputs.require_unchanged()
         check_output(target, output.overwrite)
         if target.local:
             swap.put_in_place(new.path, target.path, (output.work / "previous").path)
         else:
             target.fs.cp_file(new.path, target.path)
+        if target.suffix == ".csv" and target.fs.isfile(target.path):
+            write_receipt(target)
 
 
-def _in_place(store: Location) -> Iterator[Location]:
+def _in_place(store: Location, inputs: Fingerprint) -> Iterator[Location]:
     """An object store cannot rename. There a group is absent until its metadata, written last."""
     try:
         yield store
+        inputs.require_unchanged()
     except BaseException:
         store.remove()
         raise

@@ -19,7 +19,7 @@ from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.io.chunking import joined, with_row_chunks
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
-from rpdask.results.marks import KEY, new_mark
+from rpdask.results.marks import DICTIONARY_COLUMN, KEY, new_mark
 from rpdask.results.stores import VECTOR_ROWS, require_shared
 
 KIND = "labels"
@@ -49,6 +49,7 @@ class TableWriter:
         for axis, name in enumerate(grid.dimensions):
             named = grid.coords is not None and name in grid.coords
             ticks = grid.coords[name].to_numpy() if named else np.arange(grid.shape[axis])
+            ticks = ticks.astype(str) if ticks.dtype == object else ticks  # Dates of any calendar.
             columns[f"{name}_" if name in columns else name] = numbers.map_blocks(
                 _coordinates, ticks, prod(grid.shape[axis + 1 :]), meta=ticks[:0]
             )
@@ -100,12 +101,13 @@ def read_piece(piece: Location, filters: Any = None) -> pa.Table:
 def write_tables(file: Location, tables: Iterator[pa.Table], mark: dict[str, Any]) -> None:
     """One file from tables of one schema, in the format that its suffix names."""
     first = next(tables)
+    mark = {**mark, "columns": first.column_names}
     schema, tables = first.schema.with_metadata({KEY: json.dumps(mark)}), chain([first], tables)
     with file.open("wb") as stream:
         if file.suffix == ".csv":
             _write_csv(stream, schema.names, tables)
             return
-        with pq.ParquetWriter(stream, schema, use_dictionary=["label"]) as writer:
+        with pq.ParquetWriter(stream, schema, use_dictionary=[DICTIONARY_COLUMN]) as writer:
             for table in tables:
                 writer.write_table(table)
 

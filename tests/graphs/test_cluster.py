@@ -1,11 +1,16 @@
+import time
+
 import dask
+import dask.array as da
+import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 
 import rpdask
+from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.events import listening
 from rpdask.graphs.internals import flat_graph
-from rpdask.graphs.run import compute
+from rpdask.graphs.run import compute, persist
 from rpdask.graphs.tasks import guarded
 from tests.conftest import LOOPBACK
 
@@ -64,3 +69,22 @@ def test_a_cluster_with_no_worker_yet_is_waited_for():
         with listening(events.append):
             assert compute("p", dask.delayed(abs)(-1)) == (1,)
     assert events[1]["kind"] == "waiting"
+
+
+@pytest.mark.parametrize("moment", ["phase", "progress"])
+def test_a_worker_that_joins_shares_the_work_on_kept_rows(moment):
+    def whereabouts(start, block):
+        time.sleep(0.05)
+        return [get_worker().address]
+
+    def join(event):
+        if event["kind"] == moment and len(cluster.worker_spec) == 1:
+            cluster.scale(2)
+            moment == "phase" and client.wait_for_workers(2)
+
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, **LOOPBACK}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        (rows,) = persist("read", da.ones((24, 2), chunks=(1, 2)) + 1)
+        found = tree_reduce("rpdask-where", map_rows("rpdask-where", whereabouts, rows), np.hstack)
+        with listening(join):
+            assert len(set(compute("p", found)[0].item())) == 2

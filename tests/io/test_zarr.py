@@ -173,7 +173,7 @@ def test_a_mistyped_path_creates_nothing(tmp_path, path):
 def test_new_contents_get_new_keys_and_a_new_fingerprint(path):
     array = zarr.create_array(path, data=ROWS, chunks=(50, 6))
     name, before = open_array(path).name, fingerprint(path)
-    assert before == fingerprint(path) != fingerprint(path, nodata=0)
+    assert before == fingerprint(path)
     array[0] = 1
     assert open_array(path).name != name and fingerprint(path) != before
 

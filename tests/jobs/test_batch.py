@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import jsonschema
@@ -141,3 +142,43 @@ def test_every_config_runs(steps_run, config, path):
 
 def test_the_dashboard_is_announced_once(attempt, config):
     assert len(attempt("run", config).of_kind("dashboard")) == 1
+
+
+def aliases(depth, width):
+    levels = (f"&a{i + 1} [{', '.join([f'*a{i}'] * width)}]" for i in range(depth))
+    return f"steps: [&a0 x, {', '.join(levels)}]"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (aliases(12, 9), "limit is 50,000 values"),
+        (aliases(40, 1), "limit is 32 levels"),
+        ("steps: " + "[" * 50_000, "limit is 32 levels"),
+        ("steps: &a [*a]", "inside its own anchor"),
+        ("#" * 2**21, "limit is 1,048,576 bytes"),
+        ("steps: " + "1:" * 40_000 + "1", "limit is 65,536 characters"),
+        (f"steps: [{'1,' * 1001}]", "limit is 1,000 steps"),
+        ("steps: !!timestamp hunter2", "line 1: not a valid timestamp"),
+        ("steps: *hunter2", "line 1: found undefined alias"),
+        ("steps: !hunter2", "line 1: could not determine"),
+        ("steps: [generate: {output: o.zarr, rows: 10_000_000_000_000}]", "limit is"),
+        ("steps: [generate: {output: o.zarr, columns: 1_000_000_000}]", "limit of"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_file_past_a_limit_is_refused(refusal, config, text, message):
+    config.write_text(text)
+    assert message in (line := refusal("run", config))
+    assert "hunter2" not in line
+
+
+def test_an_output_of_a_batch_run_of_the_first_release_is_redone(steps_run, refusal, config):
+    config.write_text(f"steps:\n{GENERATE}")
+    steps_run()
+    receipt, earlier = config.with_name(".made.zarr.rpdask-receipt"), '{"step": "a", "output": "b"}'
+    receipt.write_text(earlier)
+    assert steps_run() == ["generate"]
+    receipt.write_text(earlier)
+    os.utime(receipt, (1, 1))
+    assert "made.zarr exists" in refusal("run", config)

@@ -9,7 +9,7 @@ import xarray
 import zarr
 from scipy.spatial.distance import cdist
 
-from rpdask import cli, open_array
+from rpdask import cli, load, open_array
 from rpdask.jobs.made import made_rows, true_centers
 from rpdask.jobs.steps import STEPS
 
@@ -149,6 +149,7 @@ def test_a_warning_is_one_line(attempt):
         ("stream data.zarr -k 3 --model labels.csv -o out.zarr", "cluster to a .zarr output"),
         ("report labels.parquet", "a .parquet result holds no centres"),
         ("convert data.zarr -o out.zarr --storage-options {hunter2", "expected JSON"),
+        ("convert data.zarr -o out.zarr --storage-option {hunter2", "--storage-option ..."),
         ("run absent.yaml", "absent.yaml: No such file"),
     ],
 )
@@ -184,3 +185,18 @@ def test_columns_in_another_order_are_refused(rpdask, refusal):
     for name in ("xy", "yx"):
         rpdask(f"summarize {name}.csv -k 2 -o {name}.zarr")
     assert "different columns" in refusal("merge xy.zarr yx.zarr -k 2 -o merged.zarr")
+
+
+def test_the_summary_names_the_id_column_and_a_row_of_totals(rpdask):
+    Path("in.csv").write_text("id,x,y\na,1,5\nb,2,6\nc,4,9\nTotal,7,20\n")
+    summary = rpdask("convert in.csv -o out.zarr")
+    assert (summary["rows"], summary["id_column"]) == (3, "id")
+    assert summary["total_rows_left_out_of"] == ["in.csv"]
+
+
+def test_loaded_labels_refuse_a_result_that_was_replaced(rpdask, blobs):
+    rpdask("cluster data.zarr -k 2 -o out.zarr")
+    labels = load("out.zarr").labels_
+    rpdask("cluster data.zarr -k 5 -o out.zarr --overwrite")
+    with pytest.raises(ValueError, match=r"out\.zarr.* has changed"):
+        labels.compute()

@@ -35,3 +35,18 @@ def test_cold_workers_compile_only_the_lattice_in_use_and_only_once(tmp_path):
     assert first.returncode == second.returncode == 0
     assert compiled.count("hash_columns") == 1
     assert len(list(tmp_path.rglob("*.nbc"))) == 1
+
+
+def python(code, **environment):
+    command, environment = [sys.executable, "-c", code], {**os.environ, **environment}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_no_instruction_is_used_that_numba_has_turned_off():
+    code = "from rpdask.kernels.simd import *; print(VECTOR, MULTIPLIES_BYTES, HAS_VNNI)"
+    assert python(code, NUMBA_ENABLE_AVX="0").stdout == "4 False False\n"
+
+
+def test_a_renamed_internal_of_numba_fails_at_import():
+    code = "from numba.core.caching import Cache; del Cache._index_key; import rpdask.kernels.jit"
+    assert "AttributeError" in python(code).stderr

@@ -48,7 +48,7 @@ def test_mat_text_restores_every_value(tmp_path, dtype, small_blocks):
     write_rows(tmp_path / "out.mat", rows)
     lines = (tmp_path / "out.mat").read_text().splitlines()
     assert lines[:2] == ["100", "6"] and len(lines) == 602
-    np.testing.assert_array_equal(open_array(tmp_path / "out.mat"), rows)
+    np.testing.assert_array_equal(open_array(tmp_path / "out.mat").astype(rows.dtype), rows)
 
 
 def test_a_worker_that_cannot_see_the_output_fails(tmp_path):

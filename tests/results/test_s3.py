@@ -1,7 +1,9 @@
 """Input and output at s3:// URLs, against moto's server on loopback."""
 
+import json
 import logging
 import os
+import pickle
 from uuid import uuid4
 
 import dask.array as da
@@ -13,11 +15,13 @@ import scipy.sparse as sp
 import zarr
 from moto.server import ThreadedMotoServer
 
+from rpdask import RPHash, cli, load
 from rpdask.clustering.fit import fit
 from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
-from rpdask.io import fingerprint, open_array, open_dataset
-from rpdask.io.location import printable
+from rpdask.io import open_array, open_dataset
+from rpdask.io.fingerprints import Fingerprint
+from rpdask.io.location import Location, printable
 from rpdask.results.clusters import load_model, write_clustering
 from rpdask.results.rows import write_rows
 from rpdask.results.staging import claim
@@ -76,9 +80,11 @@ def test_absent_chunks_globs_and_fingerprints(tmp_path, s3, bucket, options):
     np.testing.assert_array_equal(
         open_array(glob, storage_options=options), [*ROWS + 2, *ROWS + 10]
     )
-    before = fingerprint(glob, storage_options=options)
+    stores = Location.of(glob, options).matches()
+    before = Fingerprint.of(stores).digest()
+    assert Fingerprint.of(stores).digest() == before
     s3.rm_file(f"{bucket}/p10.zarr/c/1/0")
-    assert fingerprint(glob, storage_options=options) != before
+    assert Fingerprint.of(stores).digest() != before
     with pytest.raises(ValueError, match=r"p10\.zarr: no chunks are stored for rows 50 to 99"):
         open_array(glob, storage_options=options)
 
@@ -131,3 +137,32 @@ def test_a_url_output_is_locked_and_a_failure_leaves_nothing(s3, bucket, options
 )
 def test_a_printed_url_has_no_credentials(url):
     assert printable(url) == "https://host/a.npy"
+
+
+@pytest.mark.slow
+def test_no_receipt_or_line_holds_a_credential(s3, bucket, options, tmp_path, capfd):
+    with claim(f"{bucket}/rows.zarr", storage_options=options) as output:
+        write_rows(output, ROWS)
+    keys = {"input": f"{bucket}/rows.zarr", "k": 2, "storage_options": options}
+    steps = [{"cluster": {**keys, "output": f"{bucket}/{name}"}} for name in ("o.zarr", "o.csv")]
+    steps.append({"convert": {**keys, "output": f"{bucket}/o.mat"}})
+    del steps[-1]["convert"]["k"]
+    (tmp_path / "job.yaml").write_text(json.dumps({"steps": steps}))
+    for skipped in (0, 3):
+        assert cli.run(["run", str(tmp_path / "job.yaml")]) == 0
+        said = capfd.readouterr().err
+        assert SECRET not in said and said.count("skipped") == skipped
+    assert SECRET.encode() not in b"".join(s3.cat(s3.find(bucket)).values())
+    assert SECRET.encode() not in pickle.dumps(load(f"{bucket}/o.zarr", options))
+
+
+def test_no_pickle_holds_a_credential(bucket, options, client):
+    with claim(f"{bucket}/rows.mat", storage_options=options) as output:
+        write_rows(output, ROWS)
+    client.run(lambda: os.environ.update(AWS_EC2_METADATA_DISABLED="true"))
+    rows = open_array(f"{bucket}/rows.mat", storage_options=options)
+    np.testing.assert_array_equal(rows, ROWS)
+    for model in (RPHash(2).fit(rows), RPHash(2, init=rows[:2]).fit(ROWS)):
+        pickled = pickle.dumps(model)
+        assert SECRET.encode() not in pickled
+        np.testing.assert_array_equal(pickle.loads(pickled).labels_, model.labels_)

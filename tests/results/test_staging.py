@@ -1,6 +1,6 @@
+import errno
 import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -154,10 +154,32 @@ def test_a_killed_run_keeps_the_earlier_result_and_its_checkpoints(out):
             with pytest.raises(FileExistsError, match="another run"):
                 write_rows(out, NEW, overwrite=True)
         finally:
-            run.send_signal(signal.SIGKILL)
+            run.kill()
     assert snapshot(out) == before
     with claim(out, overwrite=True) as output:
         assert list(output.checkpoint("key")) == ["pilot"]
         write_rows(output, NEW)
     np.testing.assert_array_equal(open_array(out), NEW)
     assert os.listdir(out.parent) == ["out.zarr"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs flock")
+def test_a_file_system_without_locks(out, monkeypatch):
+    def flock(*args):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with claim(out) as first:
+        with pytest.raises(FileExistsError, match=r"another run.*delete.*lock-held"):
+            write_rows(out, OLD)
+        write_rows(first, NEW)
+    np.testing.assert_array_equal(open_array(out), NEW)
+    assert os.listdir(out.parent) == ["out.zarr"]
+
+
+def test_nothing_is_committed_once_an_input_has_changed(tmp_path, out):
+    np.save(source := tmp_path / "in.npy", OLD)
+    with pytest.raises(ValueError, match=r"in\.npy has changed"), claim(out, inputs=[source]) as to:
+        np.save(source, NEW)
+        write_rows(to, OLD)
+    assert os.listdir(tmp_path) == ["in.npy"]

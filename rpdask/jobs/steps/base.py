@@ -4,11 +4,15 @@ A step's fields are its flags and YAML keys, and its `run` hands them to an oper
 are imported there, so that --help stays quick.
 """
 
+import hashlib
+import json
 from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rpdask import __version__
 from rpdask.io.options import ReadOptions
 from rpdask.jobs.fields import listed, option, shared_values
 
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     import dask.array as da
 
     from rpdask.io import Dataset
+    from rpdask.io.fingerprints import Fingerprint
     from rpdask.io.location import Location
     from rpdask.operations.needs import Needs
     from rpdask.results.staging import Output
@@ -42,8 +47,12 @@ class Job:
 
 def described(data: "Dataset") -> Facts:
     rows, columns = data.rows.shape
-    names = {"columns_used": data.columns} if data.columns else {}
-    return {"rows": int(rows), "columns": int(columns), **names}
+    named = {
+        "columns_used": data.columns,
+        "id_column": data.id_column,
+        "total_rows_left_out_of": list(data.dropped_totals),
+    }
+    return {"rows": int(rows), "columns": int(columns), **{k: v for k, v in named.items() if v}}
 
 
 def output_option(text: str, *default: Any) -> Any:
@@ -90,6 +99,17 @@ class Step:
         named = (getattr(self, f.name) for f in fields(self) if f.metadata.get("is_input"))
         return [self.locate(path) for value in named for path in listed(value) if path is not None]
 
+    def files(self) -> list["Location"]:
+        """All that the step reads, with globs resolved."""
+        return [at for source in self.sources() for at in source.matches()]
+
+    def digest(self, files: "Fingerprint") -> str:
+        """Changes with anything that could change the result: settings, input files or rpdask."""
+        access = ("storage_options", "overwrite")
+        settings = {name: value for name, value in vars(self).items() if name not in access}
+        facts = json.dumps([__version__, self.name, settings, files.digest()])
+        return hashlib.sha256(facts.encode()).hexdigest()[:32]
+
     def targets(self) -> list["Location"]:
         return [self.locate(self.output)]
 
@@ -102,6 +122,12 @@ class Reading(ReadOptions, Step):
     def reads(self) -> int:
         """How often the input is read from end to end, at most."""
         return 1
+
+    def files(self) -> list["Location"]:
+        files = super().files()
+        with suppress(FileNotFoundError):  # Then they name a column.
+            files += self.locate(self.weights).matches() if self.weights else []
+        return files
 
     def open(self) -> "Dataset":
         from rpdask.io import open_dataset
