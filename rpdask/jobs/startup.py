@@ -46,7 +46,10 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
     placement = placement or Placement()
     with ExitStack() as stack:
         if placement.scheduler:
-            yield stack.enter_context(_reach(placement))
+            try:
+                yield stack.enter_context(_reach(placement))
+            except comm.CommClosedError as error:  # It names only the two ends of a socket.
+                raise ConnectionError(f"lost scheduler {placement.scheduler}: {error}") from error
             return
         stack.enter_context(_nanny_environ_restored())
         start = _start_managed if placement.manager else _start_local
