@@ -13,9 +13,16 @@ _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(
 
 
 def emit(kind: str, **facts: Any) -> None:
-    """Tell the listeners, also from inside a task. Facts are plain values, as JSON holds them."""
+    """Tell the listeners, also from inside a task. They get plain values, as JSON holds them."""
     for listener in _listeners.get():
-        listener({"kind": kind, "time": time.time(), **facts})
+        listener({"kind": kind, "time": time.time(), **{k: _plain(v) for k, v in facts.items()}})
+
+
+def _plain(fact: Any) -> Any:
+    """Dask refuses an event that holds a NumPy number, and the task that sent it would fail."""
+    if isinstance(fact, list):
+        return list(map(_plain, fact))
+    return fact.tolist() if hasattr(fact, "tolist") else fact
 
 
 def listeners() -> tuple[Listener, ...]:

@@ -123,11 +123,12 @@ def test_a_pass_from_a_checkpoint_is_named(capsys):
 def test_json_is_one_valid_object_a_line(capsys):
     with pytest.raises(ZeroDivisionError), rpdask.progress("json"):
         work()
-        emit("rounds", errors=[float("nan")])
+        emit("rounds", errors=[np.float32(2), float("nan")], done=np.int64(7))
         raise ZeroDivisionError
     out, err = capsys.readouterr()
     first, *_, rounds, end = map(json.loads, out.splitlines())
-    assert (first["kind"], rounds["errors"], end["status"], err) == ("phase", [None], "failed", "")
+    assert (first["kind"], end["status"], err) == ("phase", "failed", "")
+    assert (rounds["errors"], rounds["done"]) == ([2, None], 7)
     assert end["error"] == "ZeroDivisionError"
 
 
