@@ -110,6 +110,8 @@ class Totals:
     errors: np.ndarray
     invalid: int
     outliers: int
+    # The share of a sample of the rows that got their exact label.
+    agreement: float = 1.0
 
     @property
     def inertia(self) -> float:

@@ -28,6 +28,8 @@ class Settings:
     seed: int = 0
     # The most buckets for a projection. By default, as many as k and n can use.
     max_buckets: int | None = None
+    # If not, and there are thousands of centres, a row looks at nearby groups of them only.
+    exact_labels: bool = True
 
     def __post_init__(self) -> None:
         require_count(self, "n_clusters", 1, MOST_CLUSTERS, unless=("auto",))
@@ -38,7 +40,7 @@ class Settings:
         require_choice(self, "metric", get_args(Metric))
         require_choice(self, "lattice", get_args(Lattice))
         require_choice(self, "on_invalid", get_args(OnInvalid))
-        for name in ("outliers", "rare"):
+        for name in ("outliers", "rare", "exact_labels"):
             require_choice(self, name, (False, True))
 
     @property

@@ -63,6 +63,7 @@ class Centres:
 
     def __init__(self, centres: np.ndarray, cosine: bool = False) -> None:
         self.given, self.cosine = centres, cosine
+        self.is_grouped = grouping_pays(*centres.shape)
         self._forms: dict[str, Any] = {}
         self._making, self._trial, self._rows_seen = threading.RLock(), threading.Lock(), 0
         self._narrow: Screen | None = None
@@ -88,16 +89,15 @@ class Centres:
                 distances = expanded_distances(tile.raw[part], self._columns())
                 labels[part], squares[part] = distances.argmin(axis=1), distances.min(axis=1)
             return labels, squares
-        is_exact = exact or not grouping_pays(*self.given.shape)
+        is_exact = exact or not self.is_grouped
         return self._nearest(tile, Effort() if is_exact else self._label_effort())
 
     def near(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `nearest`, for the fit's own float32 points, of which a few in a hundred may miss."""
-        is_grouped = grouping_pays(*self.given.shape)
-        if not (is_grouped or screening_pays(*self.given.shape)):
+        if not (self.is_grouped or screening_pays(*self.given.shape)):
             ids, distances = two_nearest(points, self.given)
             return ids[:, 0], np.maximum(distances[:, 0], 0)
-        effort = self._fit_effort() if is_grouped else Effort()
+        effort = self._fit_effort() if self.is_grouped else Effort()
         found = [self._nearest(tile, effort) for _, tile in self.tiles(points)]
         labels, squares = map(np.concatenate, zip(*found, strict=True))
         return labels, squares
@@ -139,7 +139,7 @@ class Centres:
         """Whether sure labels come quicker from groups. A trial on the first rows decides."""
         count, width = self.given.shape
         is_due = self._rows_seen >= _ROWS_FOR_A_GROUP * group_count(count)
-        if not (grouping_pays(count, width) and (is_due or "_index" in self._forms)):
+        if not (self.is_grouped and (is_due or "_index" in self._forms)):
             return False
         if self._walls_pay is None:
             some = DenseTile(tile.raw[:: -(-len(tile.raw) // TRIAL_ROWS)], self._scaler())

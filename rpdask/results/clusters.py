@@ -63,7 +63,7 @@ def _write_totals(group: Location, totals: Totals, taken: Collection[str] = ()) 
     write_array(group / "sizes", totals.sizes, apart_from(taken, "cluster"))
     write_array(group / "errors", totals.errors, apart_from(taken, "cluster"))
     counts = {"invalid": int(totals.invalid), "outliers": int(totals.outliers)}
-    return {**counts, "inertia": totals.inertia}
+    return {**counts, "inertia": totals.inertia, "agreement": totals.agreement}
 
 
 def check_clustering_output(path: Any, *, codes: bool = False, partition: bool = False) -> None:

@@ -1,7 +1,8 @@
 """What a model says of each row: its exact nearest centre, and its distances."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -15,6 +16,10 @@ from rpdask.graphs.executor import over, threads
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import float_type
 from rpdask.nearest.tiles import Tile
+
+# Of inexact labels, about so many are checked, which tells their agreement to a tenth of a percent.
+_CHECKED_ROWS = 4096
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -30,40 +35,67 @@ class Assignment:
     totals: da.Array
 
 
+class _Tally(NamedTuple):
+    """Totals as they travel: never longer than the rows behind them, however large k is."""
+
+    # Label + 1, so that the first bin takes the rows that are in no cluster.
+    bins: np.ndarray
+    sizes: np.ndarray
+    errors: np.ndarray
+    # Rows that were invalid, that were checked against their exact label, and that had it.
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, k: int, bins: np.ndarray, sizes: Any, errors: Any, counts: Any) -> "_Tally":
+        used, places = (
+            np.unique(bins, return_inverse=True) if len(bins) < k else (np.arange(k + 1), bins)
+        )
+        sums = (np.bincount(places, values, len(used)) for values in (sizes, errors))
+        return cls(used, next(sums), next(sums), np.asarray(counts))
+
+
 class Labeller:
     """A model, made ready for blocks of rows. `start` is a block's first row."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, rows: int = 0) -> None:
+        """Given the number of `rows` to come, it checks a sample of any inexact labels."""
         self.settings = model.settings
         self.centres = Centres(
             np.array(model.centers, order="C"), model.settings.metric == "cosine"
         )
         self.radii = score_radii(model.radii, model.masses)
         self.outlier_limit = model.outlier_limit
+        self._is_exact = model.settings.exact_labels or not self.centres.is_grouped
+        self._checked_share = 0 if self._is_exact or not rows else _CHECKED_ROWS / rows
 
     def label(self, start: int, block: Any, weights: np.ndarray | None = None) -> tuple[Any, ...]:
-        """A block's labels, distances, scores and Totals."""
-        count, k = block.shape[0], len(self.radii)
-        labels, (distances, scores) = np.empty(count, np.int32), np.empty((2, count), np.float32)
-        # Counted by label + 1, so that the first bin takes the rows that are in no cluster.
-        sizes, errors, invalid = np.zeros(k + 1, np.int64), np.zeros(k + 1), 0
+        """A block's labels, distances, scores and tally."""
+        labels, squares = np.empty(block.shape[0], np.int32), np.empty(block.shape[0])
         for part, tile in self.centres.tiles(block):
-            nearest, squares = self.centres.nearest(tile)
-            roots = np.sqrt(squares)
-            if len(bad := self._invalid(start + part.start, tile)):
-                roots[bad], squares[bad], invalid = np.nan, 0, invalid + len(bad)
-            with np.errstate(over="ignore"):
-                distances[part], scores[part] = roots, roots / self.radii[nearest]
-            nearest[bad] = -1
-            if self.settings.outliers:
-                nearest[scores[part] > self.outlier_limit] = -1
-            if weights is not None:
-                squares *= tile_weights(start, part, weights, tile.norms)
-            labels[part], bins = nearest, nearest + np.intp(1)
-            sizes += np.bincount(bins, minlength=k + 1)
-            errors += np.bincount(bins, squares, k + 1)
-        totals = Totals(sizes[1:], errors[1:], invalid, int(sizes[0]) - invalid)
-        return labels, distances, scores, totals
+            labels[part], squares[part] = self.centres.nearest(tile, self._is_exact)
+            squares[part][self._invalid(start + part.start, tile)] = np.nan
+        is_bad, roots = np.isnan(squares), np.sqrt(squares)
+        counts = np.count_nonzero(is_bad), *self._check(start, block, labels, squares)
+        with np.errstate(over="ignore"):
+            distances, scores = roots.astype("f4"), (roots / self.radii[labels]).astype("f4")
+        labels[is_bad] = -1
+        if self.settings.outliers:
+            labels[scores > self.outlier_limit] = -1
+        if weights is not None:
+            squares *= tile_weights(start, slice(0, len(labels)), weights, roots)
+        tally = _Tally.of(len(self.radii), labels + np.intp(1), None, squares, counts)
+        return labels, distances, scores, tally
+
+    def _check(self, start: int, block: Any, labels: np.ndarray, squares: np.ndarray) -> Any:
+        """How many rows are in the sample, and how many of those have their exact label."""
+        if not self._checked_share:
+            return 0, 0
+        # Steps of the golden ratio fall in with no period that the rows may have.
+        draws = np.arange(start, start + len(labels)) * _GOLDEN % 1
+        some = np.flatnonzero((draws < self._checked_share) & ~np.isnan(squares))
+        tiles = self.centres.tiles(block[some])
+        agreed = (self.centres.nearest(tile)[0] == labels[some[part]] for part, tile in tiles)
+        return len(some), sum(map(np.count_nonzero, agreed))
 
     def takes(self, rows: np.ndarray) -> bool:
         is_plain = type(rows) is np.ndarray and rows.dtype.kind in "biuf" and rows.size > 0
@@ -71,7 +103,8 @@ class Labeller:
 
     def label_here(self, rows: np.ndarray) -> np.ndarray:
         """The labels alone, with no graph, whose cost would dwarf that of a few rows."""
-        if not self.settings.outliers and (few := self.centres.nearest_at_once(rows)) is not None:
+        is_plain = self._is_exact and not self.settings.outliers
+        if is_plain and (few := self.centres.nearest_at_once(rows)) is not None:
             return few
         labels = np.empty(len(rows), np.int32)
 
@@ -104,7 +137,7 @@ def assign(rows: da.Array, model: Model, weights: da.Array | None = None) -> Ass
         pick("rpdask-label", results, 0, np.int32),
         pick("rpdask-distances", results, 1, np.float32),
         pick("rpdask-score", results, 2, np.float32),
-        _totals(results),
+        _totals(results, len(model.centers)),
     )
 
 
@@ -113,7 +146,7 @@ def labels_and_totals(
 ) -> tuple[da.Array, da.Array]:
     """As in `assign`, but each block's distances are dropped at once, and never wait in memory."""
     results = map_rows("rpdask-labels", _label_only, rows, weights, _labeller(rows, model), dtype)
-    return pick("rpdask-label", results, 0, dtype), _totals(results)
+    return pick("rpdask-label", results, 0, dtype), _totals(results, len(model.centers))
 
 
 def centre_distances(rows: da.Array, model: Model) -> da.Array:
@@ -123,7 +156,7 @@ def centre_distances(rows: da.Array, model: Model) -> da.Array:
 
 def _labeller(rows: da.Array, model: Model) -> Any:
     require_width(int(rows.shape[1]), model.centers.shape[1])
-    return shared(Labeller(model), "rpdask-model")
+    return shared(Labeller(model, int(rows.shape[0])), "rpdask-model")
 
 
 def _label(start: int, block: Any, weights: Any, labeller: Labeller) -> tuple[Any, ...]:
@@ -131,26 +164,28 @@ def _label(start: int, block: Any, weights: Any, labeller: Labeller) -> tuple[An
 
 
 def _label_only(start: int, block: Any, weights: Any, labeller: Labeller, dtype: Any) -> Any:
-    labels, *_, totals = labeller.label(start, block, weights)
-    return labels.astype(dtype, copy=False), totals
+    labels, *_, tally = labeller.label(start, block, weights)
+    return labels.astype(dtype, copy=False), tally
 
 
 def _transform(start: int, block: Any, labeller: Labeller) -> tuple[np.ndarray]:
     return labeller.transform(start, block)
 
 
-def _totals(results: da.Array) -> da.Array:
+def _totals(results: da.Array, k: int) -> da.Array:
     each = pick("rpdask-total", results, -1, object)
-    return tree_reduce("rpdask-totals", each, _add_totals, _announce)
+    return tree_reduce("rpdask-totals", each, partial(_add_tallies, k), _announce, k)
 
 
-def _add_totals(parts: list[Totals]) -> Totals:
-    sums: dict[str, Any] = {
-        name: sum(vars(part)[name] for part in parts) for name in vars(parts[0])
-    }
-    return Totals(**sums)
+def _add_tallies(k: int, parts: list[_Tally]) -> _Tally:
+    bins, sizes, errors, counts = zip(*parts, strict=True)
+    return _Tally.of(k, *map(np.concatenate, (bins, sizes, errors)), counts=sum(counts))
 
 
-def _announce(totals: Totals) -> Totals:
-    emit("sizes", sizes=totals.sizes.tolist())
-    return totals
+def _announce(tally: _Tally, k: int) -> Totals:
+    sizes, errors = np.zeros(k + 1, np.int64), np.zeros(k + 1)
+    sizes[tally.bins], errors[tally.bins] = tally.sizes, tally.errors
+    invalid, checked, agreed = tally.counts.tolist()
+    emit("sizes", sizes=sizes[1:].tolist())
+    agreement = agreed / checked if checked else 1.0
+    return Totals(sizes[1:], errors[1:], invalid, int(sizes[0]) - invalid, agreement)
