@@ -18,11 +18,10 @@ def linkage(model: Model) -> np.ndarray:
     """
     pairs, added = _merges(model)
     k = len(model.centers)
-    names, leaves = np.arange(k), np.ones(k)
-    tree = np.empty((k - 1, 4))
-    for step, (kept, absorbed) in enumerate(pairs):
+    names, leaves, tree = list(range(k)), [1] * k, np.empty((k - 1, 4))
+    for step, (kept, absorbed) in enumerate(pairs.tolist()):
         leaves[kept] += leaves[absorbed]
-        tree[step] = *sorted(names[[kept, absorbed]]), 0, leaves[kept]
+        tree[step] = *sorted((names[kept], names[absorbed])), 0, leaves[kept]
         names[kept] = k + step
     tree[:, 2] = np.maximum.accumulate(np.sqrt(2 * added))
     return tree
@@ -30,7 +29,7 @@ def linkage(model: Model) -> np.ndarray:
 
 def inertia_curve(model: Model) -> np.ndarray:
     """Entry k - 1 is the inertia of the tree cut at k, which a fit at that k can only lower."""
-    return (model.masses @ model.radii**2 + np.cumsum([0, *_merges(model)[1]]))[::-1]
+    return (model.masses @ model.radii**2 + np.append(0, _merges(model)[1]).cumsum())[::-1]
 
 
 def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:

@@ -36,25 +36,25 @@ def merge_cheapest(
     """Ward's merges along a neighbour graph, cheapest first, in place. Returns how many.
 
     Each fills a row of `pairs` (kept, absorbed) and of `costs` (error added, its worth).
-    `roots` starts as 0, 1, ... and ends naming the group that holds each one.
+    The intp `roots` start as 0, 1, ... and end naming the group that holds each one. The groups
+    are float (count, width) `means` with float64 (count,) `masses` and `errors`, and have int32
+    (count, any) `neighbours`.
     """
     count = len(means)
     following, last = np.empty(count, np.intp), np.empty(count, np.intp)
     partner, seen = np.empty(count, np.intp), np.empty(count, np.intp)
     price, added = np.empty(count), np.empty(count)
+    winners = np.empty(2 * count, np.intp)
     for a in range(count):
-        following[a], last[a], seen[a] = -1, a, -1
+        following[a], last[a], seen[a], price[a] = -1, a, -1, np.inf
+        winners[a], winners[count + a] = 0, a
     done = visit = 0
     priced = -1
     while done < len(pairs):
         # A price goes stale when its partner merges, so the cheapest is looked at again.
-        a = visit
-        if visit >= count:
-            a = 0
-            for other in range(count):
-                a = other if price[other] < price[a] else a
-            if price[a] == np.inf:
-                break
+        a = visit if visit < count else winners[1]
+        if visit >= count and price[a] == np.inf:
+            break
         if a == priced and visit >= count:
             b = partner[a]
             pairs[done, 0], pairs[done, 1] = a, b
@@ -66,6 +66,7 @@ def merge_cheapest(
             masses[a] += masses[b]
             errors[a] += errors[b] + added[a]
             price[b], following[last[a]], last[a] = np.inf, b, last[b]
+            _replay(winners, price, b)
             while b >= 0:
                 roots[b], b = a, following[b]
         price[a], seen[a], member = np.inf, visit, a
@@ -80,6 +81,17 @@ def merge_cheapest(
                     if felt < price[a]:
                         price[a], added[a], partner[a] = felt, cost, b
             member = following[member]
+        _replay(winners, price, a)
         priced = a
         visit += 1
     return done
+
+
+@helper
+def _replay(winners: np.ndarray, price: np.ndarray, changed: int) -> None:
+    """Mend a tournament, in which place i holds the cheaper of places 2i and 2i + 1."""
+    node = (len(price) + changed) // 2
+    while node:
+        a, b = winners[2 * node], winners[2 * node + 1]
+        winners[node] = b if price[b] < price[a] or (price[b] == price[a] and b < a) else a
+        node //= 2
