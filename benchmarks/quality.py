@@ -7,7 +7,7 @@ _BLOCK_ROWS = 4096
 _CHECKED_ROWS = 2000
 
 
-def _errors(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def errors(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
     blocks = (slice(start, start + _BLOCK_ROWS) for start in range(0, len(rows), _BLOCK_ROWS))
     return np.concatenate([np.square(rows[b] - centers[labels[b]]).sum(axis=1) for b in blocks])
 
@@ -19,12 +19,12 @@ def mean_squared_error(rows: np.ndarray, centers: np.ndarray, labels: np.ndarray
     are not the nearest. Trusting the labels can only overstate the error.
     """
     centers = centers.astype(np.float64)
-    errors = _errors(rows, centers, labels)
+    own = errors(rows, centers, labels)
     checked = slice(None, None, max(1, len(rows) // _CHECKED_ROWS))
-    least = _errors(rows[checked], centers, pairwise_distances_argmin(rows[checked], centers))
-    if not np.allclose(errors[checked], least, rtol=1e-4):
-        errors = _errors(rows, centers, pairwise_distances_argmin(rows, centers))
-    return float(errors.mean())
+    least = errors(rows[checked], centers, pairwise_distances_argmin(rows[checked], centers))
+    if not np.allclose(own[checked], least, rtol=1e-4):
+        own = errors(rows, centers, pairwise_distances_argmin(rows, centers))
+    return float(own.mean())
 
 
 def missed(true_centers: np.ndarray, centers: np.ndarray) -> int:

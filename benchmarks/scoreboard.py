@@ -8,7 +8,6 @@ take the whole time limit on the larger workloads.
 import argparse
 import json
 from collections.abc import Iterator
-from dataclasses import astuple
 from itertools import product
 from math import ceil
 from pathlib import Path
@@ -32,7 +31,7 @@ def parse() -> argparse.Namespace:
     parser = arguments(__doc__)
     add = parser.add_argument
     add("--workloads", nargs="+", default=EVERYDAY, choices=WORKLOADS)
-    add("--tools", nargs="+", default=DEFAULT_TOOLS, help=f"{', '.join(TOOLS)}, rpdask-MAX_ITER")
+    add("--tools", nargs="+", default=DEFAULT_TOOLS, help=f"{', '.join(TOOLS)}, rpdask-N")
     add("--skip-slow", action="store_true", help=f"leave out {', '.join(SLOW)}")
     add("-k", type=int, help="in place of each workload's own")
     add("--metric", default="euclidean", choices=["euclidean", "cosine"])
@@ -56,7 +55,7 @@ def run_trials(options: argparse.Namespace) -> None:
     for workload, tool in product(workloads, tools):
         trial = Trial(workload.name, tool, options.k or workload.k, options.metric, options.seeds)
         result = trial.run(options.limit)
-        name = "_".join(map(str, astuple(trial)[:-1]))
+        name = f"{trial.workload}_{tool}_{trial.k}_{trial.metric}"
         (options.results / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")
         print(name, result.get("failure") or f"{middle(result, 'seconds'):.3g} s", file=stderr)
 

@@ -1,6 +1,6 @@
-"""Speed beyond the scoreboard: small input, prediction, growth in n and growth in k.
+"""Speed beyond the scoreboard: small input, prediction and growth in n.
 
-The part `k` takes about ten minutes on two cores. Each of the others takes a minute or two.
+Each part takes a minute or two on two cores.
 """
 
 import os
@@ -15,11 +15,8 @@ import numpy as np
 
 from benchmarks import tools
 from benchmarks.harness import arguments, best_time, hardware, peer_environment, print_table
-from benchmarks.trial import Trial
-from benchmarks.workloads import QUICK, WORKLOADS, blobs, made
+from benchmarks.workloads import WORKLOADS, blobs, made
 from rpdask.jobs.mixture import Mixture
-
-_LIMIT_SECONDS = 1800
 
 
 def in_own_process(function: Callable, *args):
@@ -43,11 +40,12 @@ def fit_in_memory(tool: str, mixture: Mixture) -> list:
 
 
 def small(quick: bool) -> None:
-    mixture = Mixture(500 if quick else 20_000, 16, 26, sd=0.5)
-    shape = f"{mixture.rows:,} x {mixture.columns}"
-    print(f"NumPy input, {shape}, k = {mixture.k}, no client; median of 5 seeds\n")
-    rows = (in_own_process(fit_in_memory, tool, mixture) for tool in ("rpdask", "scikit-learn"))
-    print_table(["Tool", "Milliseconds", "MSE"], rows)
+    print("NumPy input of 16 columns, k = 26, no client; median of 5 seeds\n")
+    cases = product([500] if quick else [1000, 20_000], ["rpdask", "scikit-learn"])
+    rows = (
+        [n, *in_own_process(fit_in_memory, tool, Mixture(n, 16, 26, sd=0.5))] for n, tool in cases
+    )
+    print_table(["Rows", "Tool", "Milliseconds", "MSE"], rows)
 
 
 def predict_times(tool: str, mixture: Mixture) -> tuple[float, float]:
@@ -90,24 +88,7 @@ def growth_in_n(quick: bool) -> None:
         print_table(["Rows", "Seconds", "Seconds per million rows"], map(measure, sizes))
 
 
-def growth_in_k(quick: bool) -> None:
-    def measure(k: int, tool: str) -> list:
-        result = Trial(workload, tool, k).run(_LIMIT_SECONDS)
-        if "failure" in result:
-            return [k, tool, result["failure"], None, None]
-        (run,) = result["runs"]
-        labelling = run["phases"].get("labels")
-        before = labelling and run["seconds"] - labelling
-        return [k, tool, run["seconds"], before, f"{run['mse']:.5g}"]
-
-    workload, ks = (QUICK.name, [50]) if quick else ("xlmr", [1000, 16_384])
-    names = ["rpdask", "rpdask-8", "superkmeans"]
-    print(f"The `{workload}` workload at a large k\n")
-    rows = (measure(k, tool) for k, tool in product(ks, names))
-    print_table(["k", "Tool", "Seconds", "Before labelling", "MSE"], rows)
-
-
-PARTS = {"small": small, "predict": predict, "n": growth_in_n, "k": growth_in_k}
+PARTS = {"small": small, "predict": predict, "n": growth_in_n}
 
 if __name__ == "__main__":
     parser = arguments(__doc__)

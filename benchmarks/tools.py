@@ -1,8 +1,10 @@
-"""The same job for each tool, at its defaults: a Zarr array to centres and a label for every row.
+"""The same job for each tool: a Zarr array to centres and a label for every row.
 
-Each imports its own library, so that a process holds only the tool under test.
+Tools run at their defaults, unless a comment names a setting that serves them better. Each
+imports its own library, so that a process holds only the tool under test.
 """
 
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -55,7 +57,7 @@ class Outcome:
     compiled: bool = False
 
 
-def rpdask(job: Job, **options: int) -> Outcome:
+def rpdask(job: Job, **options: Any) -> Outcome:
     from rpdask import RPHash, progress
     from rpdask.graphs.events import listening
 
@@ -67,27 +69,41 @@ def rpdask(job: Job, **options: int) -> Outcome:
     return Outcome(model.cluster_centers_, labels, dict(run.seconds), compiled)
 
 
-def superkmeans(job: Job) -> Outcome:
+def superkmeans(job: Job, **options: Any) -> Outcome:
     from superkmeans import SuperKMeans
 
     rows = job.rows()
-    model = SuperKMeans(job.k, rows.shape[1], seed=job.seed, angular=job.cosine)
+    model = SuperKMeans(job.k, rows.shape[1], seed=job.seed, angular=job.cosine, **options)
     centers = model.train(rows)
     # Its quickest labelling, though not an exact one.
     return Outcome(centers, model.assign_training_points(rows, centers))
 
 
-def trained_faiss(rows: np.ndarray, k: int, seed: int = 0, cosine: bool = False) -> Any:
-    from faiss import Kmeans
+def rabitqlib(estimator: str, job: Job) -> Outcome:
+    import rabitqlib
 
-    model = Kmeans(rows.shape[1], k, seed=seed, spherical=cosine)
+    rows = job.rows()
+    # Its default of 25 rounds on all rows takes several times as long, for much the same error.
+    brief = {"niter": 10, "max_points_per_centroid": 256}
+    make = getattr(rabitqlib, estimator)
+    model = make(rows.shape[1], job.k, seed=job.seed, spherical=job.cosine, **brief)
+    model.train(rows)
+    return Outcome(model.centroids, model.assignments)
+
+
+def trained_faiss(
+    rows: np.ndarray, k: int, seed: int = 0, cosine: bool = False, estimator: str = "Kmeans"
+) -> Any:
+    import faiss
+
+    model = getattr(faiss, estimator)(rows.shape[1], k, seed=seed, spherical=cosine)
     model.train(rows)
     return model
 
 
-def faiss(job: Job) -> Outcome:
+def faiss(job: Job, estimator: str = "Kmeans") -> Outcome:
     rows = job.rows()
-    model = trained_faiss(rows, job.k, job.seed, job.cosine)
+    model = trained_faiss(rows, job.k, job.seed, job.cosine, estimator)
     return Outcome(model.centroids, model.assign(rows)[1])
 
 
@@ -109,15 +125,14 @@ def scikit_learn(estimator: str, job: Job) -> Outcome:
     return Outcome(model.cluster_centers_, model.labels_)
 
 
-def dask_ml(job: Job, persist: bool = False) -> Outcome:
+def dask_ml(job: Job) -> Outcome:
     import dask.array as da
     from dask_ml.cluster import KMeans
 
     from rpdask.graphs.blas import one_blas_thread
 
-    rows = da.from_zarr(str(job.path)).map_blocks(job.prepare, dtype=np.float32)
-    # Left to itself, dask-ml reads the rows again in every step.
-    rows = rows.persist() if persist else rows
+    # Persisted, as its manual advises, or it would read the rows again in every step.
+    rows = da.from_zarr(str(job.path)).map_blocks(job.prepare, dtype=np.float32).persist()
     # Dask's threads fill the cores.
     with one_blas_thread:
         model = KMeans(job.k, random_state=job.seed).fit(rows)
@@ -146,21 +161,28 @@ def floor(job: Job) -> Outcome:
 TOOLS: dict[str, Callable[..., Outcome]] = {
     "rpdask": rpdask,
     "superkmeans": superkmeans,
+    # Final centres at full precision cost it no time, and lower its error.
+    "superkmeans-rabitq": partial(
+        superkmeans, quantizer="rabitq", full_precision_final_centroids=True
+    ),
+    "rabitq-kmeans": partial(rabitqlib, "RaBitQKMeans"),
+    "qg-kmeans": partial(rabitqlib, "QGKMeans"),
     "faiss": faiss,
+    "faiss-super": partial(faiss, estimator="SuperKmeans"),
     "faiss-sample": faiss_on_sample,
     "minibatch": partial(scikit_learn, "MiniBatchKMeans"),
     "scikit-learn": partial(scikit_learn, "KMeans"),
     "dask-ml": dask_ml,
-    "dask-ml-persisted": partial(dask_ml, persist=True),
     "floor": floor,
 }
-SLOW = ("scikit-learn", "dask-ml", "dask-ml-persisted")
+SLOW = ("scikit-learn", "dask-ml")
 
 
 def tool_named(name: str) -> Callable[[Job], Outcome]:
-    """One of TOOLS, or rpdask-N for rpdask with max_iter=N."""
+    """One of TOOLS, or rpdask with -N for max_iter=N, and then -inexact for exact_labels=False."""
     if name in TOOLS:
         return TOOLS[name]
-    if name.startswith("rpdask-") and name.removeprefix("rpdask-").isdigit():
-        return partial(rpdask, max_iter=int(name.removeprefix("rpdask-")))
-    raise ValueError(f"tool must be rpdask-N or one of {', '.join(TOOLS)}, not {name!r}")
+    if not (found := re.fullmatch(r"rpdask(?:-(\d+))?(-inexact)?", name)):
+        raise ValueError(f"a tool is rpdask[-N][-inexact] or {', '.join(TOOLS)}, not {name!r}")
+    options = {"exact_labels": False} if found[2] else {}
+    return partial(rpdask, **options, **({"max_iter": int(found[1])} if found[1] else {}))

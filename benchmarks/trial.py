@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import psutil
 import zarr
 from threadpoolctl import threadpool_info
@@ -20,7 +21,8 @@ from benchmarks.tools import Job, Outcome, tool_named
 from benchmarks.workloads import QUICK, WORKLOADS, Workload
 
 _ROOT = Path(__file__).parents[1]
-_WARM_UP_ROWS = 2000
+# QGKMeans needs more than 32 centres.
+_WARM_UP_ROWS, _WARM_UP_K = 2000, 40
 # Runs shorter than this are mostly noise, so the best of a few counts.
 _STEADY_SECONDS = 2
 _ATTEMPTS = 3
@@ -33,6 +35,8 @@ class Trial:
     k: int
     metric: str = "euclidean"
     seeds: int = 1
+    # A .npz file for the centres and labels, where the caller scores them itself.
+    keep: str | None = None
 
     def run(self, limit: float) -> dict[str, Any]:
         """The trial's fields with "runs", one for each seed, or with "failure"."""
@@ -64,13 +68,20 @@ class Trial:
                 cluster, _ = timed(lambda: _start_cluster(stack))
             warm_up, _ = timed(lambda: _warm_up(tool, job))
             runs = [_best_run(tool, replace(job, seed=seed)) for seed in range(self.seeds)]
-        facts = {"cluster": cluster, "warm_up": warm_up, "peak_bytes": _peak(), "blas": _blas()}
+        facts = {
+            "cluster": cluster,
+            "warm_up": warm_up,
+            "peak_bytes": peak_bytes(),
+            "blas": _blas(),
+        }
         return facts | {"runs": [run | self._score(job, outcome) for run, outcome in runs]}
 
     def _score(self, job: Job, outcome: Outcome) -> dict[str, Any]:
         from benchmarks.quality import mean_squared_error, missed
 
-        if outcome.centers is None:
+        if self.keep:
+            np.savez(self.keep, centers=outcome.centers, labels=outcome.labels)
+        if self.keep or outcome.centers is None:
             return {}
         centers, truth = job.prepare(outcome.centers), self._workload.true_centers
         score = {"mse": mean_squared_error(job.rows(), centers, outcome.labels)}
@@ -88,7 +99,7 @@ def _warm_up(tool: Any, job: Job) -> None:
     with TemporaryDirectory() as folder:
         path = Path(folder) / "rows.zarr"
         zarr.create_array(path, data=job.array[:_WARM_UP_ROWS], chunks=job.array.chunks)
-        tool(replace(job, path=path, k=min(job.k, 20)))
+        tool(replace(job, path=path, k=min(job.k, _WARM_UP_K)))
     for file in _files(job.path):
         file.read_bytes()
 
@@ -114,7 +125,7 @@ def _bytes_read() -> int:
     return psutil.Process().io_counters().read_chars
 
 
-def _peak() -> int:
+def peak_bytes() -> int:
     """getrusage would report the parent's peak where that was higher."""
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 

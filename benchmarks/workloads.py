@@ -66,9 +66,9 @@ def package_descriptions(count: int = 30_000) -> np.ndarray:
     lines = [line.partition(": ")[2] for line in listing if line.startswith("Description: ")]
     model = "Xenova/all-MiniLM-L6-v2"
     tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer.padding = None
     session = InferenceSession(hf_hub_download(model, "onnx/model.onnx"))
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(lines[:count])]
+    tokens = [encoding.ids for encoding in tokenizer.compile().encode_batch(lines[:count])]
     lengths, rows = np.array(list(map(len, tokens))), np.empty((len(tokens), 384), np.float32)
     # Texts of one length need no padding, and so no mask in the mean.
     for length in np.unique(lengths):

@@ -42,3 +42,16 @@ def test_scoreboard_runs(tmp_path, monkeypatch, pytestconfig):
     row = next(line for line in table.splitlines() if line.startswith("| rpdask |")).split(" | ")
     assert float(row[3]) == pytest.approx(32 * 0.283**2, rel=0.02)
     assert row[5] == "0"
+
+
+def test_the_judge_sees_through_labels_and_counts_the_rows_scanned():
+    pytest.importorskip("faiss")
+    from benchmarks.ivf import Judge
+
+    centers, labels = 100 * np.eye(20, dtype=np.float32), np.arange(1000) % 20
+    rows = centers[labels] + np.random.default_rng(0).random((1000, 20), np.float32)
+    judge, wrong = Judge(rows), np.where(np.arange(1000) < 100, 19 - labels, labels)
+    error = cdist(rows, centers, "sqeuclidean").min(axis=1).mean()
+    assert judge.error(centers, wrong) == pytest.approx((error, 0.9))
+    # One list of 50 rows holds all of a row's neighbours.
+    assert judge.rows_scanned(centers, wrong) == pytest.approx(0.9 * 50)
