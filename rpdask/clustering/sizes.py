@@ -19,6 +19,8 @@ HASHED_COLUMNS, SKETCHED_COLUMNS = 2**13, 2**15
 # A sample of whole rows holds about this many values, or non-zeros, unless k needs more.
 _WHOLE_VALUES, _NONZEROS = 2**25, 2**23
 _LEAST_ROWS_PER_CLUSTER = 16
+# Narrower sketches lose much of real embeddings' clusters, and wider ones add little.
+_SKETCH_WIDTH = 128
 # Whole rows that the pilot or the check takes: enough for a mean, and within one block's values.
 _FEW_ROWS, _FEW_VALUES = 2048, 2**22
 # A large array is read at this many places only, since each costs a block.
@@ -27,7 +29,7 @@ _PILOT_RUNS = 6
 _FEW_ROUNDS = 10
 # Two rows share a cell with this probability: often enough that small clusters' counts differ
 # from chance, and seldom enough that large ones do not hide them.
-_COLLISIONS = 0.003
+COLLISIONS = 0.003
 # More seeds than this cost more than the splits that stand in for them.
 _MOST_SEEDS = 4096
 
@@ -65,25 +67,25 @@ class Sizes:
         return self.settings.max_iter <= _FEW_ROUNDS
 
     @property
+    def is_wide(self) -> bool:
+        return not self.sparse and self.d > _SKETCH_WIDTH and self.n * self.d > UNSKETCHED_VALUES
+
+    @property
     def is_sketched(self) -> bool:
-        """Whether the sample holds sketches. Sparse rows are smaller than theirs would be."""
-        return not self.sparse and self.d > 128 and self.n * self.d > UNSKETCHED_VALUES
+        """Whether the sample holds sketches. In those, noise can pass for one more cluster."""
+        return self.is_wide and not self.settings.outliers
 
     @property
     def width(self) -> int:
         """Columns of the points that are searched. k centres span fewer than k directions."""
         if not (self.sparse or self.is_sketched):
             return self.d
-        return 64 if self.k <= 32 or self.has_few_rounds else 128
+        return _SKETCH_WIDTH // 2 if self.k <= 32 or self.has_few_rounds else _SKETCH_WIDTH
 
     @property
     def projections(self) -> int:
         count = self.settings.n_projections
         return max((self.n - 1).bit_length(), 1) if count == "log" else count
-
-    @property
-    def collisions(self) -> float:
-        return _COLLISIONS
 
     @property
     def slots(self) -> int:
@@ -100,6 +102,8 @@ class Sizes:
             rows = max(2**15, 32 * k)
         if self.sparse:
             rows = min(rows, self._rows_within(_NONZEROS, self.nonzeros))
+        elif self.is_wide and not self.is_sketched:
+            rows = min(rows, self._rows_within(_WHOLE_VALUES, self.d))
         # A group needs some dozens of rows, and noise may be a thousandth of all.
         even = min(max(128 * k, self.n // 200, 2**13), 2**17) if self.settings.rare else rows // 8
         return rows, rows, even

@@ -6,7 +6,7 @@ import numpy as np
 
 from rpdask.clustering.passes.search import SampleCentres
 from rpdask.clustering.passes.sums import Assigner, Checked, Summed, Sums
-from rpdask.clustering.search.groups import Groups, residuals
+from rpdask.clustering.search.groups import Groups, residuals, spread
 from rpdask.clustering.search.ward import WARD_NEIGHBOURS, ward
 from rpdask.kernels.memory import slices
 from rpdask.nearest.centres import Centres
@@ -84,16 +84,12 @@ def _clusters(
     is_kept = checked.groups >= 0
     own = labels[np.searchsorted(sums.groups, checked.groups[is_kept])]
     checked = Checked(checked.rows[is_kept], checked.weights[is_kept], own)
-    middle = whole.masses @ whole.means / whole.masses.sum()
-    spreads = np.concatenate(
-        [squared_lengths(whole.means[part] - middle) for part in _bands(whole.means)]
-    )
     return Clusters(
         **vars(whole),
         columns=columns,
         squared_weights=np.bincount(labels, squared_weights, len(whole)),
         unsaved=np.array(_unsaved(checked, standard_centres(whole.means, scaler), columns)),
-        explained=whole.masses @ spreads,
+        explained=np.array(spread(whole.means, whole.masses)),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rpdask.clustering.passes.sample import distinct
 from rpdask.clustering.settings import Settings
-from rpdask.clustering.sizes import HASHED_COLUMNS, Sizes
+from rpdask.clustering.sizes import COLLISIONS, HASHED_COLUMNS, Sizes
 from rpdask.graphs.blocks import lone_task, map_rows, shared, tree_reduce
 from rpdask.hashing.buckets import DIRECTIONS, Hasher
 from rpdask.hashing.counts import count_into, densities
@@ -111,7 +111,7 @@ def _plan(taken: tuple[Any, ...], settings: Settings, sizes: Sizes) -> Plan:
         directions = principal_directions(tile.standard, min(sizes.d, DIRECTIONS), rng, steps=1)
     slots = min(sizes.slots, settings.max_buckets or sizes.slots)
     hasher = Hasher.draw(
-        tile, directions, settings.lattice, sizes.projections, slots, sizes.collisions, rng
+        tile, directions, settings.lattice, sizes.projections, slots, COLLISIONS, rng
     )
     total = typical / unit * usable.mean() * sizes.n
     sampling = _first_sampling(tile, np.bincount(places).astype(float), hasher, sizes, total)

@@ -22,14 +22,17 @@ from rpdask.hashing.counts import Counts, densities
 
 Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
 
-# A fit goes on while labelling again would save this share of the error, or of the variance that
-# the clusters explain. With few rounds asked for, only the first counts, and is greater.
-_ERROR_LEFT, _VARIANCE_LEFT, _ERROR_LEFT_IN_HASTE = 0.01, 0.03, 0.04
+# A fit goes on while labelling again would save this share of the error, or with few rounds asked
+# for, the second. Faint clusters settle slowly, so that one step shows little of what is left: the
+# share is at most the third number times the square of (variance explained / error).
+_ERROR_LEFT, _ERROR_LEFT_IN_HASTE, _FAINT = 0.01, 0.04, 0.1
+# It also goes on if lone rows that the sketch hides hold this share of the error.
+_HIDDEN = 0.002
 # Once it has gone on, it stops at this part of those shares, or after so many steps of Lloyd's.
 _THOROUGH, _MOST_STEPS = 0.1, 30
 # The sample missed something if the error is this many times what it foretold, besides the
 # overfitting of a few points to each cluster.
-_SURPRISE, _OVERFIT_POINTS = 1.3, 8
+_SURPRISE, _OVERFIT_POINTS = 1.1, 8
 # A user's centres are left after one step, with nearly all their rows, unless a search saves more
 # than these shares of the error or of the variance explained.
 _WORTH_MOVING = 0.01, 0.05
@@ -102,6 +105,7 @@ class Reads:
         foretold = _SURPRISE * overfit * found.error / plan.scaler.scale**2
         # The second test leaves out the error that rounding makes where there is none.
         is_surprised = clusters.error > foretold and clusters.error > 1e-12 * clusters.explained
+        is_surprised |= found.hidden / plan.scaler.scale**2 > _HIDDEN * clusters.error
         is_anchored = not settings.outliers and np.isfinite(found.noise_limits).any()
         if (
             not settings.max_iter
@@ -202,8 +206,8 @@ def _densities(counted: Counted, plan: Plan) -> list[_Densities]:
 def _is_short(clusters: Clusters, in_haste: bool, part: float = 1) -> bool:
     if in_haste:
         return bool(clusters.unsaved > _ERROR_LEFT_IN_HASTE)
-    allowed = min(_ERROR_LEFT * clusters.error, _VARIANCE_LEFT * clusters.explained)
-    return bool(clusters.unsaved * clusters.error > part * allowed)
+    clarity = clusters.explained / (clusters.error or 1)
+    return bool(clusters.unsaved > part * min(_ERROR_LEFT, _FAINT * clarity**2))
 
 
 def _saves(

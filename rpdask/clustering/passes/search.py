@@ -35,6 +35,8 @@ _SPARE_SEEDS, _MOST_SPARE_SEEDS = 16, 2**13
 _SHOWN_BUCKETS = 32
 # With k unknown, a group with less than this share of the weight is too light for choose_k to see.
 _SMALL = 0.01
+# A row lies far outside the sketch at this many times the usual squared distance.
+_FAR_OUTSIDE = 4
 _NONE = np.empty(0, np.int32)
 
 
@@ -56,6 +58,8 @@ class SampleCentres:
     # The error at full width that the sample foretells, and the points behind that.
     error: float = np.inf
     points: int = 0
+    # What clusters of their own would save for rows that lie far outside the sketch.
+    hidden: float = 0.0
     buckets: np.ndarray = field(default_factory=_NONE.copy)
     bucket_counts: np.ndarray = field(default_factory=_NONE.copy)
     rounds: int = 0
@@ -116,6 +120,7 @@ class _Searched:
             self.basis = sparse_directions(narrow, weights, plan.sizes.width, rng, steps=2)
             sketches = product(narrow, self.basis.T)
         self.points = Groups.of_rows(sketches, weights)
+        self.own_weights = np.bincount(self.places, sample.weights)
         self.outside = outside_sketch(sample.norms[kept], sketches, len(self.basis) > 0)
         self.densities = densities(counted.counts.table(plan.hasher.buckets), sample.codes[kept])
         self.apart = None
@@ -151,7 +156,11 @@ class _Searched:
             facts["error"] = partition.error + self.outside @ partition.weights
             if not is_init:
                 misfit_limits = _misfit_limits(partition, self.outside)
-                facts["cheapest_merge"] = partition.merge_worths(1).sum()
+                far = self.outside > _FAR_OUTSIDE * unexplained
+                gains = np.sort((self.own_weights * self.outside)[far])[::-1][: len(partition) - 1]
+                costs = partition.merge_worths(max(len(gains), 1))
+                facts["cheapest_merge"] = costs[:1].sum()
+                facts["hidden"] = np.maximum(gains - costs[: len(gains)], 0).sum()
             if len(centres) > _MANY and len(self.places) == plan.sizes.n:
                 facts["labels"] = numbers.astype(np.int32)[partition.labels[self.places]]
         round_errors = np.array(search.errors) / plan.scaler.scale**2
@@ -162,7 +171,7 @@ class _Searched:
             misfit_limits=misfit_limits,
             noise_limits=noise_limits,
             outlier_limit=limit,
-            points=len(self.points),
+            points=len(self.places),
             rounds=search.rounds,
             round_errors=round_errors,
             error_curve=solution.curve / plan.scaler.scale**2,

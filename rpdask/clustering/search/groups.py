@@ -69,6 +69,12 @@ def components(
     return connected_components(graph, connection=connection)[1]
 
 
+def spread(means: np.ndarray, masses: np.ndarray) -> float:
+    """The variance that these clusters explain: what their error would gain if all were one."""
+    middle, one = masses @ means / masses.sum(), np.zeros(len(means), np.int32)
+    return float(masses @ residuals(means, middle[None], one))
+
+
 def means_by_label(
     rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, masses: np.ndarray
 ) -> np.ndarray:

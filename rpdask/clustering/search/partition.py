@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from rpdask.clustering.search.groups import Groups, means_by_label, residuals
+from rpdask.clustering.search.groups import Groups, means_by_label, residuals, spread
 from rpdask.clustering.search.ward import ward
 from rpdask.graphs.executor import over
 from rpdask.kernels.jit import frozen
@@ -32,6 +32,8 @@ class Partition:
         self._neighbours: np.ndarray | None = None
         self._residuals: np.ndarray | None = None
         self.error = float(self.errors.sum())
+        # The error of one cluster.
+        self.variance = self.error + spread(self.means, self.masses)
 
     @classmethod
     def around(cls, centres: np.ndarray, points: Groups) -> "Partition":

@@ -26,6 +26,8 @@ class SparsePartition:
         self._lengths = sparse_norms(sums)
         self._table = sums.astype(np.float32).T.toarray(order="C")
         self.error = max(float(self._norms @ weights - self._lengths @ (1 / self.masses)), 0)
+        whole = self._table.sum(axis=1, dtype=np.float64)
+        self.variance = float(self._norms @ weights - whole @ whole / self.masses.sum())
         # Each as of its own turn in the last round.
         self.residuals = np.zeros(len(weights))
 

@@ -11,6 +11,8 @@ from rpdask.nearest.ranking import members_of
 # The share of points that count as fitting badly, and the most groups that are made of them.
 _MISFIT_SHARE = 0.1
 _MOST_MISFIT_GROUPS = 512
+# A corner begins this share of the way from the mean to a far point.
+_CORNER = 0.25
 
 
 class Splits:
@@ -56,19 +58,23 @@ def subdivided(partition: Partition, count: int, rng: np.random.Generator) -> Pa
 
 
 def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    rows, groups = partition.rows, partition.groups
-    # A split starts from one of the farthest points, and a different one on each try.
-    keys = partition.residuals * rng.uniform(0.5, 1, len(rows))
-    order, bounds = members_of(partition.labels)
-    leaves, gains = np.zeros(len(rows), bool), np.empty(len(groups))
+    """The better of two tries for each cluster: the cluster that a point would leave, and gains."""
+    rows, groups, labels = partition.rows, partition.groups, partition.labels
+    # One try cuts off a far corner. The other cuts through the mean, across much of the error.
+    far = partition.residuals * rng.uniform(0.5, 1, len(rows))
+    typical = partition.residuals * partition.weights / rng.exponential(size=len(rows))
+    order, bounds = members_of(labels)
+    leaves, gains = np.zeros((2, len(rows)), bool), np.empty((2, len(groups)))
 
     def split(part: slice) -> None:
         some, edges = groups[part], bounds[part.start : part.stop + 1]
-        fields = some.means, some.masses, some.errors
-        try_splits(rows, partition.weights, order, edges, *fields, keys, leaves, gains[part])
+        fields = rows, partition.weights, order, edges, some.means, some.masses, some.errors
+        try_splits(*fields, far, _CORNER, leaves[0], gains[0, part])
+        try_splits(*fields, typical, 0.0, leaves[1], gains[1, part])
 
-    over(len(groups), 32 * rows.size, split)
-    return np.where(leaves, partition.labels, -1), gains
+    over(len(groups), 64 * rows.size, split)
+    is_halved = (gains[1] > gains[0])[labels]
+    return np.where(np.where(is_halved, leaves[1], leaves[0]), labels, -1), gains.max(axis=0)
 
 
 def _misfits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

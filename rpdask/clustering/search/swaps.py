@@ -27,6 +27,8 @@ _UNSERVED = 2.0
 _FAR, _FAR_CLUSTERS = 0.1, 1024
 # Rounds end when one saves less than this share of the error: last of all, and on the way there.
 _CONVERGED, _ROUGHLY = 5e-5, 1e-3
+# Clusters are faint if the error is over this many times the variance that they explain.
+_FAINT = 4
 # Rounds after a resize, after a swap's splits, after its merges, and after a throw.
 _RESIZE_ROUNDS, _SPLIT_ROUNDS, _MERGE_ROUNDS, _THROW_ROUNDS = 3, 2, 4, 16
 # A split worth less than the first share of a merge is not tried; one past the second is kept.
@@ -106,7 +108,9 @@ class Search:
         return min(rounds, (self.max_rounds - self.rounds) // 4)
 
     def _share(self, saved: float, partition: Partition) -> float:
+        """Of the error, or where clusters are faint, of a multiple of the variance explained."""
         total = partition.error + self.unexplained * partition.masses.sum()
+        total = min(total, _FAINT * (partition.variance - partition.error))
         return saved / total if total > 0 else 0.0
 
     def _record(self, partition: Partition) -> None:

@@ -23,7 +23,8 @@ def move_rows(
     """Hartigan's rule: move a row if the error falls once both means follow. Returns the fall.
 
     `rivals` and `distances` are each row's two nearest centres before any move. They only pick
-    the rows worth a look: those close to moving.
+    the rows worth a look: those close to moving. They are int32 and float32 (n, 2), `rows` is
+    float32 (n, d), `labels` int32 (n,), and the others float64.
     """
     saved = 0.0
     for i in range(len(rows)):
@@ -59,12 +60,16 @@ def try_splits(
     masses: np.ndarray,
     errors: np.ndarray,
     keys: np.ndarray,
+    start: float,
     leaves: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """Split each group by a short 2-means, starting halfway to its row of the greatest key.
+    """Split each group by a short 2-means, from a cut the share `start` of the way to its row of
+    the greatest key. Marks the rows that would leave, and writes what each split is worth.
 
-    Marks the rows that would leave, and writes what each split is worth.
+    `rows` is float32 (n, d), `weights` and `keys` are float64 (n,), and `leaves` is bool (n,).
+    Group g is order[bounds[g]:bounds[g + 1]]; its `means`, `masses`, `errors` and `gains` are
+    float64.
     """
     width = rows.shape[1]
     centre, axis = np.empty(width, np.float32), np.empty(width, np.float32)
@@ -82,7 +87,7 @@ def try_splits(
             centre[column] = means[group, column]
             axis[column] = rows[seed, column] - centre[column]
             length += axis[column] ** 2
-        cut = length / 4
+        cut = length * start
         for _ in range(3):
             for column in range(width):
                 moved[column] = 0
