@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO
 
 from fsspec.utils import infer_compression, read_block
@@ -25,11 +25,7 @@ def opened(file: Location) -> Iterator[IO[bytes]]:
     """The bytes of a file, decompressed."""
     codec = _ARROW_CODECS.get(file.suffix)
     with file.open(compression=None if codec else infer_compression(file.basename)) as stream:
-        yield (
-            io.BufferedReader(require("pyarrow").CompressedInputStream(stream, codec))
-            if codec
-            else stream
-        )
+        yield io.BufferedReader(require("pyarrow").input_stream(stream, codec)) if codec else stream
 
 
 @dataclass(frozen=True)
@@ -54,10 +50,7 @@ class Lines:
 
     def first_line_number(self) -> int:
         """For an error message: this reads everything before the range."""
-        before = (
-            replace(self, start=start, length=PIECE_BYTES)
-            for start in range(0, self.start, PIECE_BYTES)
-        )
+        before = (lines for lines in cut(self.file, self.encoding) if lines.start < self.start)
         return 1 + sum(lines.text().count("\n") for lines in before)
 
 

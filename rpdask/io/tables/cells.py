@@ -38,10 +38,8 @@ def to_arrow(name: str, cells: Any, options: ReadOptions, is_index: bool = False
 
 
 def _is_missing(cell: Any) -> bool:
-    return (isinstance(cell, float) and cell != cell) or type(cell).__name__ in (
-        "NAType",
-        "NaTType",
-    )
+    is_nan = isinstance(cell, float) and cell != cell
+    return is_nan or type(cell).__name__ in ("NAType", "NaTType")
 
 
 def _is_number(cell: Any) -> bool:
@@ -53,11 +51,8 @@ def _is_number(cell: Any) -> bool:
 
 
 def _is_array(cell: Any) -> bool:
-    return (
-        isinstance(cell, list | tuple)
-        or bool(getattr(cell, "shape", ()))
-        or hasattr(cell, "toArray")
-    )
+    is_vector = isinstance(cell, list | tuple) or hasattr(cell, "toArray")
+    return is_vector or bool(getattr(cell, "shape", ()))
 
 
 def _holds_numbers(cell: Any) -> bool:

@@ -88,6 +88,11 @@ def named_beside(options: ReadOptions) -> list[str]:
     return list(dict.fromkeys([*([] if kept == ["all"] else kept), *listed(options.text_column)]))
 
 
+def require_columns(file: object, present: Iterable[str], needed: Iterable[str]) -> None:
+    if absent := set(needed).difference(present):
+        raise ValueError(f"{file} has no column {min(absent)!r}, as other files do; set columns")
+
+
 def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
     wanted, beside = listed(options.columns), named_beside(options)
     for column in (*wanted, *listed(options.id_column), *beside):
@@ -112,11 +117,8 @@ def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
         if options.id_column is not None
         else _keys(columns, named, [*features, *listed(options.text_column)])
     )
-    kept = (
-        [c for c in columns.kinds if c not in set(features)]
-        if listed(options.keep) == ["all"]
-        else []
-    )
+    unused = columns.kinds.keys() - features if listed(options.keep) == ["all"] else set()
+    kept = [column for column in columns.kinds if column in unused]
     stored = None
     if len(features) == 1 and vectors.is_spark(columns.kind(features[0])):
         stored = vectors.stored_values(samples[features[0]])
@@ -180,7 +182,7 @@ def holds_vectors(kind: pa.DataType, sample: pa.Array | None) -> bool:
         return True
     if vectors.is_spark(kind) or _holds_fractions(kind):
         return True
-    if sample is None:
+    if not sample:
         return False
     cells = sample[:_CELLS_TO_TRY].to_pylist()
     if is_list(kind) and is_text(inner):

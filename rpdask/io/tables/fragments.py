@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from rpdask.io.arrays.in_memory import from_sparse, held
+from rpdask.io.arrays.in_memory import from_sparse, held, is_sparse
 from rpdask.io.chunking import block_rows, even_runs, joined
 from rpdask.io.parts import Part, reading, stack
-from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of
+from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of, require_columns
 from rpdask.io.tables.ids import UNNAMED_INDEX
-from rpdask.io.tables.table import Table
+from rpdask.io.tables.table import Convert, Table
 
 # Takes columns, rows from the start of a run, and a fitting batch length. Gives batches or tables.
 Read = Callable[[list[str], slice, int], Iterable[Any]]
@@ -42,12 +42,20 @@ def held_fragment(name: str, table: pa.Table) -> Fragment:
     return Fragment(name, table.schema, len(table), partial(_read_held, table))
 
 
-def _read_held(table: pa.Table, names: list[str], rows: slice, length: int) -> Iterator[Any]:
-    table = table.select(names)[rows]
-    # Chunks are joined a batch at a time, and a single one is not copied at all.
-    if all(column.num_chunks == 1 for column in table.columns) and length > SAMPLE_ROWS:
-        return iter(table.to_batches())
-    return (table.slice(start, length) for start in range(0, len(table), length))
+def _read_held(table: pa.Table, names: list[str], rows: slice, length: int) -> list[Any]:
+    return table.select(names)[rows].to_batches()
+
+
+def gathered(batches: Iterable[Any], least: int, size: Any = len) -> Iterator[pa.Table]:
+    """Neighbours of one schema, as tables of at least that size where there are enough."""
+    for _, alike in groupby(map(pa.table, batches), lambda table: table.schema):
+        tables, total = [], 0
+        for table in alike:
+            tables.append(table)
+            if (total := total + size(table)) >= least:
+                yield pa.concat_tables(tables)
+                tables, total = [], 0
+        yield from [pa.concat_tables(tables)] if tables else ()
 
 
 def extended(fragment: Fragment, added: dict[str, Any]) -> Fragment:
@@ -139,7 +147,8 @@ class Fragments(Table):
                 n for n in names if n not in found and fragment.schema.field(n).type != pa.null()
             ]
             with reading(fragment.name):
-                for batch in fragment.read(wanted, rows, SAMPLE_ROWS) if wanted else ():
+                batches = fragment.read(wanted, rows, SAMPLE_ROWS) if wanted else ()
+                for batch in gathered(batches, SAMPLE_ROWS):
                     cells = {name: filled(batch[name]) for name in wanted if name not in found}
                     found |= {name: cells[name] for name in cells if len(cells[name])}
                     if all(name in found for name in wanted):
@@ -156,34 +165,19 @@ class Fragments(Table):
         spans = ((*self.spans[i], count) for i, count in counts.items())
         return [_table(f.name, f.read, names, slice(at.start, at.start + n)) for f, at, n in spans]
 
-    def array(
-        self, names: list[str], convert: Callable[[Any], Any], like: Any, roles: Roles
-    ) -> da.Array:
+    def array(self, names: list[str], convert: Convert, like: Any, roles: Roles) -> da.Array:
         return stack(self._parts(names, convert, like, roles), _cost(roles))
 
     def _parts(self, names: list[str], convert: Any, like: Any, roles: Roles) -> list[Part]:
-        parts, is_sparse = [], hasattr(like, "tocsr")
-        needed = set(names) & {*roles.features, roles.weights}
-        for stored, fragment in zip(self.stored, self.fragments, strict=True):
-            lacks = () if stored is fragment else needed - set(stored.schema.names)
-            if lacks:
-                raise ValueError(
-                    f"{stored.name} has no column {min(lacks)!r}, as other files do; set columns"
-                )
-            read = partial(
-                _block,
-                fragment.read,
-                names,
-                convert,
-                like,
-                block_rows(_cost(roles)),
-                fragment.is_mapped,
-            )
-            shape = (fragment.count, *like.shape[1:])
-            nonzeros = round(fragment.count * (roles.stored_values or 0)) if is_sparse else None
-            parts.append(
-                Part(fragment.name, shape, like.dtype, read, fragment.runs, nonzeros=nonzeros)
-            )
+        parts, needed = [], set(names).intersection([*roles.features, roles.weights])
+        length = block_rows(_cost(roles))
+        for stored, f in zip(self.stored, self.fragments, strict=True):
+            if stored is not f:
+                require_columns(stored.name, stored.schema.names, needed)
+            read = partial(_block, f.read, names, convert, like, length, f.is_mapped)
+            shape, mean = (f.count, *like.shape[1:]), roles.stored_values or 0
+            nonzeros = round(f.count * mean) if is_sparse(like) else None
+            parts.append(Part(f.name, shape, like.dtype, read, f.runs, nonzeros=nonzeros))
         return parts
 
 
@@ -194,13 +188,11 @@ class Held(Fragments):
         super().__init__(name, [held_fragment(name, table)], in_memory=True)
         self.columns = self.columns if index is None else replace(self.columns, index=index)
 
-    def array(
-        self, names: list[str], convert: Callable[[Any], Any], like: Any, roles: Roles
-    ) -> da.Array:
+    def array(self, names: list[str], convert: Convert, like: Any, roles: Roles) -> da.Array:
         (part,) = self._parts(names, convert, like, roles)
         with reading(part.name):
             values = part.read(slice(0, part.shape[0]))
-        if hasattr(like, "tocsr"):
+        if is_sparse(like):
             return from_sparse(values)
         return held(values, even_runs(len(values), block_rows(roles.width)))
 
@@ -225,8 +217,8 @@ def _table(name: str, read: Read, names: list[str], rows: slice) -> pa.Table:
 def _block(
     read: Read, names: list[str], convert: Any, like: Any, length: int, must_copy: bool, rows: slice
 ) -> np.ndarray:
-    pieces = map(convert, read(names, rows, length))
-    if hasattr(like, "tocsr"):
+    pieces = map(convert, gathered(read(names, rows, length), length))
+    if is_sparse(like):
         from scipy.sparse import vstack
 
         _require_rows((sparse := vstack(list(pieces), format="csr")).shape[0], rows)

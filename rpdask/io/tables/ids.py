@@ -34,9 +34,8 @@ def by_preference(keys: Iterable[Key]) -> list[Key]:
 
 
 def label(key: Key) -> str:
-    return (
-        "index" if all(is_unnamed(c) or c.startswith("Unnamed: ") for c in key) else ", ".join(key)
-    )
+    is_index = all(is_unnamed(c) or c.startswith("Unnamed: ") for c in key)
+    return "index" if is_index else ", ".join(key)
 
 
 def repeats(table: pa.Table) -> bool:
@@ -46,12 +45,8 @@ def repeats(table: pa.Table) -> bool:
         # Many times quicker than hashing.
         ordered = np.sort(first.to_numpy())
         return bool((ordered[1:] == ordered[:-1]).any())
-    levels = {str(i): as_text(column) for i, column in enumerate(table.columns)}
-    if len(levels) == 1:
-        return len(levels["0"].unique()) < len(table)
-    return len(pa.table(levels).group_by(list(levels), use_threads=False).aggregate([])) < len(
-        table
-    )
+    levels = (as_text(column).fill_null("").cast(pa.string()) for column in table.columns)
+    return len(pc.binary_join_element_wise(*levels, "\0").unique()) < len(table)
 
 
 def id_type(seen: pa.Table) -> np.dtype:

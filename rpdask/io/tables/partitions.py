@@ -3,23 +3,21 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress, starmap
 from typing import Any
-from uuid import uuid4
 
 import dask
 import dask.array as da
 import pyarrow as pa
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 
-from rpdask.graphs.run import compute
+from rpdask.graphs.run import compute, persist
 from rpdask.io.arrays.in_memory import from_dask
 from rpdask.io.parts import reading
 from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of
 from rpdask.io.tables.ids import Key
-from rpdask.io.tables.kept import selected
-from rpdask.io.tables.table import Table
+from rpdask.io.tables.kept import array_of, copied, selected
+from rpdask.io.tables.table import Convert, Table
 from rpdask.io.tables.vectors import is_number
 
 
@@ -48,8 +46,6 @@ class Outline:
         return cls(sum(outline.count for outline in outlines), kinds_of(fields), samples)
 
     def columns(self, name: str, index: Key = ()) -> Columns:
-        if not self.count:
-            raise ValueError(f"{name} has no rows")
         return Columns(name, self.kinds, lambda _: self.samples, index)
 
 
@@ -59,32 +55,29 @@ class Partitions(Table):
     def __init__(
         self, columns: Columns, sizes: list[int], source: Callable[[list[str]], list[Delayed]]
     ) -> None:
+        if not any(sizes):
+            raise ValueError(f"{columns.name} has no rows")
         self.columns, self.sizes = columns, list(filter(None, sizes))
-        self._all_sizes, self._source = sizes, source
-
-    def _filled(self, names: list[str]) -> list[Any]:
-        return [p for p, size in zip(self._source(names), self._all_sizes, strict=True) if size]
+        self._sized = lambda names: list(compress(zip(source(names), sizes, strict=True), sizes))
 
     def pieces(self, names: list[str]) -> list[Delayed]:
-        select = dask.delayed(partial(_select, names))
-        return [select(p, size) for p, size in zip(self._filled(names), self.sizes, strict=True)]
+        return list(starmap(dask.delayed(partial(_select, names)), self._sized(names)))
 
     def heads(self, names: list[str], counts: dict[int, int]) -> list[pa.Table]:
-        partitions, head = self._filled(names), dask.delayed(partial(_head, names))
-        return compute("open", [head(partitions[i], count) for i, count in counts.items()])[0]
+        sized, head = self._sized(names), dask.delayed(partial(_head, names))
+        return compute("open", [head(sized[i][0], count) for i, count in counts.items()])[0]
 
-    def array(
-        self, names: list[str], convert: Callable[[Any], Any], like: Any, roles: Roles
-    ) -> da.Array:
-        name, partitions, rest = f"rpdask-read-{uuid4().hex}", self._filled(names), like.shape[1:]
+    def array(self, names: list[str], convert: Convert, like: Any, roles: Roles) -> da.Array:
         block = partial(_block, self.columns.name, names, convert)
-        tasks: dict[Any, Task] = {}
-        for i, (partition, size) in enumerate(zip(partitions, self.sizes, strict=True)):
-            key = (name, i, *[0] * len(rest))
-            tasks[key] = Task(key, block, TaskRef(partition.key), size)
-        graph = HighLevelGraph.from_collections(name, tasks, partitions)
-        array = da.Array(graph, name, (tuple(self.sizes), *((n,) for n in rest)), meta=like)
-        return from_dask(array) if rest else array
+        calls = [(partial(block, size), [piece]) for piece, size in self._sized(names)]
+        array = array_of("rpdask-read", calls, self.sizes, like)
+        return from_dask(array) if like.ndim > 1 else array
+
+
+def parsed_once(parsers: Iterable[Callable[[], Any]]) -> tuple[list[Delayed], list[Any]]:
+    """Each gives a table, which stays on its worker, and what the client learns of it."""
+    (parsed,) = persist("parse", [dask.delayed(parse)() for parse in parsers])
+    return [each[0] for each in parsed], compute("open", [each[1] for each in parsed])[0]
 
 
 def _select(names: list[str], table: pa.Table, size: int) -> pa.Table:
@@ -94,11 +87,9 @@ def _select(names: list[str], table: pa.Table, size: int) -> pa.Table:
 
 
 def _head(names: list[str], table: pa.Table, count: int) -> pa.Table:
-    # A slice would be sent with all of its partition.
-    head = _select(names, table[:count], count)
-    return pa.table([pa.concat_arrays(column.chunks) for column in head.columns], names)
+    return copied(_select(names, table[:count], count))
 
 
-def _block(name: str, names: list[str], convert: Any, table: pa.Table, size: int) -> Any:
+def _block(name: str, names: list[str], convert: Convert, size: int, table: pa.Table) -> Any:
     with reading(name):
         return convert(_select(names, table, size))

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,10 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.tables import ids, vectors
 from rpdask.io.tables.columns import Columns, Roles, choose_roles, listed
 from rpdask.io.tables.ids import Key
-from rpdask.io.tables.kept import KeptColumns, common_type, conformed
+from rpdask.io.tables.kept import KeptColumns, common_schema, concatenated
+
+# Makes an array of some columns of a batch or table.
+Convert = Callable[[Any], Any]
 
 # Ids are searched for repeats within these limits, so that opening a large table stays quick.
 _SURVEY_ROWS, _SURVEY_BYTES, _SURVEY_PLACES = 2**20, 2**26, 16
@@ -40,16 +42,11 @@ class Table(ABC):
         """So many rows from the start of each of those pieces."""
 
     @abstractmethod
-    def array(
-        self, names: list[str], convert: Callable[[Any], Any], like: Any, roles: Roles
-    ) -> da.Array:
+    def array(self, names: list[str], convert: Convert, like: Any, roles: Roles) -> da.Array:
         """What `convert` makes of the columns: an array such as the empty `like`."""
 
-    def schema(self, names: list[str]) -> pa.Schema:
-        return pa.schema((name, common_type(self.columns.kinds[name])) for name in names)
-
     def kept(self, names: list[str]) -> KeptColumns:
-        return KeptColumns(self.schema(names), self.pieces, self.sizes)
+        return KeptColumns(common_schema(self.columns.kinds, names), self.pieces, self.sizes)
 
 
 def dataset_of(table: Table, options: ReadOptions, roles: Roles | None = None) -> Dataset:
@@ -60,16 +57,14 @@ def dataset_of(table: Table, options: ReadOptions, roles: Roles | None = None) -
     key, dtype = _choose_key(table, roles.keys, named=options.id_column is not None)
     if key:
         names = table.array(list(key), partial(ids.to_ids, dtype), np.empty(0, dtype), roles)
-    rows, name = _rows(table, roles), table.columns.name
-    dataset = Dataset(rows, weights, names, roles.features, name, table.in_memory)
     if (kept := listed(options.keep)) == ["all"]:
         kept = [c for c in roles.kept if (c,) != key and not ids.is_unnamed(c)]
-    return replace(
-        dataset,
+    return Dataset(
+        _rows(table, roles), weights, names, roles.features, table.columns.name, table.in_memory,
         id_column=ids.label(key) if key else None,
         extra=table.kept(list(dict.fromkeys(kept))) if options.keep else None,
         texts=table.kept([options.text_column]) if options.text_column else None,
-    )
+    )  # fmt: skip
 
 
 def _rows(table: Table, roles: Roles) -> da.Array:
@@ -91,16 +86,13 @@ def _to_weights(table: Any) -> np.ndarray:
 def _choose_key(table: Table, keys: list[Key], named: bool) -> tuple[Key, np.dtype]:
     """The first key that does not repeat, and the dtype of its ids. One that is named may."""
     for key in keys:
-        schema = table.schema(list(key))
-
-        def survey(counts: dict[int, int], schema: pa.Schema = schema) -> pa.Table:
-            return pa.concat_tables(conformed(t, schema) for t in table.heads(schema.names, counts))
-
-        seen = survey({0: min(table.sizes[0], _FIRST_ROWS)})
-        if len(seen) < sum(table.sizes) and (named or not ids.repeats(seen)):
+        schema = common_schema(table.columns.kinds, key)
+        seen = concatenated(table.heads(list(key), {0: min(table.sizes[0], _FIRST_ROWS)}), schema)
+        is_settled = ids.id_type(seen).kind == "O" if named else ids.repeats(seen)
+        if len(seen) < sum(table.sizes) and not is_settled:
             limit = min(_SURVEY_ROWS, len(seen) * _SURVEY_BYTES // max(1, seen.nbytes))
-            is_settled = named and ids.id_type(seen).kind == "O"
-            seen = seen if is_settled else survey(_spread(table.sizes, max(limit, _FIRST_ROWS)))
+            counts = _spread(table.sizes, max(limit, _FIRST_ROWS))
+            seen = concatenated(table.heads(list(key), counts), schema)
         if named or not ids.repeats(seen):
             return key, ids.id_type(seen)
     return (), np.dtype(object)

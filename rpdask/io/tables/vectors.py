@@ -18,6 +18,7 @@ _LISTS = (
     pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType,
 )  # fmt: skip
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
+_SPARK = pa.struct(zip(_SPARK_FIELDS, [pa.int32()] * 2 + [pa.list_(pa.int32())] * 2, strict=True))
 # pandas stores an interval so.
 _INTERVAL_FIELDS = ["left", "right"]
 
@@ -131,8 +132,9 @@ def _lengths(lists: pa.Array) -> np.ndarray:
 def to_matrix(shapes: list[Shape], dtype: np.dtype, table: Any) -> np.ndarray:
     """A table's columns side by side. A null, and a cell of another shape, becomes NaN."""
     uniform = dtype.itemsize >= 4 and set(table.schema.types) == {pa.from_numpy_dtype(dtype)}
-    if uniform and isinstance(table, pa.RecordBatch) and len(table):
-        return table.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    if uniform and len(table):
+        (batch,) = pa.table(table).combine_chunks().to_batches()
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
     pieces = [_values(c, shape, dtype) for c, shape in zip(table.columns, shapes, strict=True)]
     if len(pieces) == 1:
         return pieces[0]
@@ -182,11 +184,7 @@ def stored_values(spark: Any) -> float:
 def to_sparse(width: int, table: Any) -> Any:
     """A table's one column of Spark vectors, as CSR."""
     column = plain(table.column(0))
-    if column.type == pa.null():
-        from scipy.sparse import csr_array
-
-        return csr_array(np.full((len(column), 1), np.nan)) @ csr_array(np.eye(1, width))
-    return _spark_rows(column, width)
+    return _spark_rows(pa.nulls(len(column), _SPARK) if column.type == pa.null() else column, width)
 
 
 def _spark_sizes(column: pa.StructArray) -> np.ndarray:

@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 
 from rpdask.io.tables import printed
 from rpdask.io.tables.csv import numerals
+from rpdask.io.tables.kept import selected
+from rpdask.io.tables.vectors import is_number
 
 _CELLS_TO_TRY = 32
 
@@ -45,28 +47,29 @@ def vectors_among(findings: list[Finding]) -> list[str]:
     return [finding.vectors[0] for finding in likely[:_CELLS_TO_TRY]] if is_most else []
 
 
-def lossless_type(column: pa.ChunkedArray, decimal: str) -> pa.DataType:
+def lossless_types(table: pa.Table, decimal: str) -> list[tuple[str, pa.DataType]]:
     """Numbers only where nothing is lost: 007 stays text, and so does an integer of 20 digits."""
-    cells = _present(column)
-    whole = r"(0|-?[1-9]\d{0,17}|-?[1-8]\d{18}|-?9[01]\d{17})"
+    return [(name, _lossless_type(table[name], decimal)) for name in table.column_names]
+
+
+def _lossless_type(column: pa.ChunkedArray, decimal: str) -> pa.DataType:
+    if column.type != pa.string():
+        return column.type
+    whole = r"0|-?[1-9]\d{0,17}|-?[1-8]\d{18}|-?9[01]\d{17}"
     fraction = rf"-?(0|[1-9]\d{{0,14}})([{decimal}]\d+)?([eE][-+]?\d+)?|-?inf"
     for kind, pattern in ((pa.null(), "$^"), (pa.int64(), whole), (pa.float64(), fraction)):
         # Text mostly shows in the first cells.
-        parts = (cells[:_CELLS_TO_TRY], cells)
-        if all(
-            pc.all(pc.match_substring_regex(p, f"^({pattern})$"), min_count=0).as_py()
-            for p in parts
-        ):
+        parts = map(numerals.present, (column[:_CELLS_TO_TRY], column))
+        matches = (pc.match_substring_regex(part, f"^({pattern})$") for part in parts)
+        if all(pc.all(each, min_count=0).as_py() for each in matches):
             return kind
     return pa.string()
 
 
-def typed(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
-        return column
-    return pc.replace_substring(_present(column), ",", ".").cast(kind)
-
-
-def _present(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.utf8_trim_whitespace(column)
-    return pc.if_else(pc.is_in(cells, pa.array(numerals.MISSING)), None, cells)
+def typed(kinds: dict[str, pa.DataType], table: pa.Table) -> pa.Table:
+    table = selected(table, list(kinds))
+    for i, (name, kind) in enumerate(kinds.items()):
+        if table[name].type == pa.string() and is_number(kind):
+            cells = pc.replace_substring(numerals.present(table[name]), ",", ".")
+            table = table.set_column(i, name, cells.cast(kind))
+    return table

@@ -54,10 +54,15 @@ def _other(mark: str) -> str:
     return "," if mark == "." else "."
 
 
+def present(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed, and null where they are missing."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+
+
 def parse(cells: pa.ChunkedArray, decimal: str) -> tuple[pa.ChunkedArray, int]:
     """The numbers in a column of text, and the position of the first cell that is none, or -1."""
-    cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, pc.utf8_lower(cells))
+    cells = pc.utf8_lower(present(cells))
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.float64()), -1

@@ -1,9 +1,11 @@
 """A spreadsheet's row of totals, at the top or the foot, is not data."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from rpdask.io.tables.csv.numerals import is_number_like
 
 _TOTAL = re.compile(
     r"\b(totals?|totale|totaal|sum|summe|summa|somme|suma|soma|gesamt|insgesamt|razem|итого|всего)\b"
@@ -25,14 +27,26 @@ class Sums(NamedTuple):
 
     length: int
     sums: np.ndarray
-    first: Row
-    last: Row
+    # The first row and the last, if there are any.
+    ends: list[Row]
+
+    @classmethod
+    def of(cls, blocks: list[np.ndarray], texts: list[Any]) -> "Sums":
+        """Of blocks of numbers and columns of text that stand side by side."""
+        ends = []
+        for at in (0, -1) if len(blocks[0]) else ():
+            cells = (column[at].as_py().strip()[:100] for column in texts)
+            words = [cell for cell in cells if cell and not is_number_like(cell)]
+            ends.append(Row(np.concatenate([block[at] for block in blocks]), words))
+        with np.errstate(all="ignore"):
+            sums = [block.sum(axis=0, where=~np.isnan(block)) for block in blocks]
+        return cls(len(blocks[0]), np.concatenate(sums), ends)
 
 
 def total_row(pieces: list[Sums]) -> int | None:
     """0 or -1 if that row of a file adds up every column, and is called a total or has no name."""
     count, sums = sum(piece.length for piece in pieces), sum(piece.sums for piece in pieces)
-    ends = {-1: pieces[-1].last, 0: pieces[0].first}
+    ends = {-1: pieces[-1].ends[-1], 0: pieces[0].ends[0]}
     for end, (numbers, words) in ends.items() if count > 2 else ():
         shown = np.isfinite(numbers)
         is_called_total = any(map(_TOTAL.search, words))

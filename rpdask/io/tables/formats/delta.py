@@ -34,13 +34,9 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     if not isinstance(source, DeltaTable):
         return streams.from_object(source, options)
     url = source.table_uri
-    folder = (
-        Location.of(unquote(url.removeprefix("file://")).rstrip("/"))
-        if url.startswith("file:")
-        else None
-    )
+    path = unquote(url.removeprefix("file://")).rstrip("/")
     with reading(printable(url)):
-        table = _table(source, folder)
+        table = _table(source, Location.of(path) if url.startswith("file:") else None)
     return dataset_of(table, options)
 
 

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass
+from itertools import accumulate, islice
 from typing import Any
 
 import pyarrow as pa
@@ -23,42 +23,23 @@ _NO_COLUMNS = pa.schema([])
 @dataclass(frozen=True)
 class _File:
     location: Location
+    names: list[str]
     # The rows at which the batches start and end.
     starts: list[int]
-    # In a stream, where each batch's bytes start.
-    offsets: list[int] | None
-    # False for a stream whose dictionaries change on the way.
-    can_skip: bool = True
+    # In a stream whose dictionaries do not change on the way, where each batch's bytes start.
+    offsets: list[int]
     # Kept alive for as long as the file may be read, such as its temporary folder.
-    owner: Any = None
+    owner: Any
 
     def batches(self, names: list[str], rows: slice, length: int) -> Iterator[pa.RecordBatch]:
-        first = bisect_right(self.starts, rows.start) - 1
+        first, wanted = bisect_right(self.starts, rows.start) - 1, set(names)
+        fields = [i for i, name in enumerate(self.names) if name in wanted]
         with _opened(self.location) as source:
-            for start, batch in zip(
-                self.starts[first:], self._from(source, names, first), strict=False
-            ):
-                for at in range(max(rows.start, start), min(rows.stop, start + len(batch)), length):
-                    yield batch.select(names).slice(at - start, min(length, rows.stop - at))
+            batches = _batches(source, fields, first, self.offsets)
+            for start, batch in zip(self.starts[first:], batches, strict=False):
+                yield batch.select(names)[max(0, rows.start - start) : rows.stop - start]
                 if start + len(batch) >= rows.stop:
                     return
-
-    def _from(self, source: Any, names: list[str], first: int) -> Iterator[pa.RecordBatch]:
-        open_reader = pa.ipc.open_file if self.offsets is None else pa.ipc.open_stream
-        fields = sorted(map(open_reader(source).schema.get_field_index, names))
-        source.seek(0)
-        reader = open_reader(
-            source, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        )
-        if self.offsets is None:
-            yield from map(reader.get_batch, range(first, reader.num_record_batches))
-            return
-        # The dictionaries come with the first batch.
-        for _ in range(min(first, 1) if self.can_skip else first):
-            reader.read_next_batch()
-        if first:
-            source.seek(self.offsets[first] if self.can_skip else source.tell())
-        yield from reader
 
 
 @contextmanager
@@ -68,39 +49,41 @@ def _opened(location: Location) -> Iterator[Any]:
         yield source if location.local else pa.PythonFile(source, "r")
 
 
+def _reader(source: Any, fields: list[int] | None = None) -> Any:
+    is_file = source.read_at(len(_FILE_MAGIC), 0) == _FILE_MAGIC
+    source.seek(0)
+    options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source, options=options)
+
+
+def _batches(source: Any, fields: Any, first: int, offsets: list[int]) -> Iterator[pa.RecordBatch]:
+    if isinstance(reader := _reader(source, fields), pa.ipc.RecordBatchFileReader):
+        return map(reader.get_batch, range(first, reader.num_record_batches))
+    if first and offsets:
+        reader.read_next_batch()  # The dictionaries come with the first batch.
+        source.seek(offsets[first])
+    return islice(reader, 0 if offsets else first, None)
+
+
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     return [dataset_of(Fragments(name_of_all(files), list(map(fragment_of, files))), options)]
 
 
 def fragment_of(location: Location, owner: Any = None) -> Fragment:
     with reading(location.name), _opened(location) as source:
-        is_file = source.read(len(_FILE_MAGIC)) == _FILE_MAGIC
-        source.seek(0)
-        reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source)
-        file = _File(location, [0], None, owner=owner)
-        if is_file:
-            runs = _counts_in_file(source, reader)
-        else:
-            runs, offsets, can_skip = _scan(source)
-            file = replace(file, offsets=offsets, can_skip=can_skip)
-        file = replace(file, starts=[0, *accumulate(runs)])
-        runs = runs if file.can_skip else [sum(runs)]
-        is_mapped = location.local and file.can_skip and _is_in_place(location, is_file)
-    return Fragment(
-        location.name,
-        reader.schema,
-        sum(runs),
-        file.batches,
-        None if is_mapped else runs,
-        is_mapped,
-    )
+        is_file = isinstance(reader := _reader(source), pa.ipc.RecordBatchFileReader)
+        runs, offsets = (_counts_in_file(source, reader), []) if is_file else _scan(source, 0)
+        file = _File(location, reader.schema.names, [0, *accumulate(runs)], offsets, owner)
+        can_skip = is_file or bool(offsets)
+        is_mapped = location.local and can_skip and _is_in_place(source)
+    decoded = None if is_mapped else runs if can_skip else [sum(runs)]
+    return Fragment(location.name, reader.schema, sum(runs), file.batches, decoded, is_mapped)
 
 
 def _counts_in_file(source: Any, reader: pa.ipc.RecordBatchFileReader) -> list[int]:
     """A file holds a stream after its magic, in which batches can be counted without decoding."""
     try:
-        source.seek(8)
-        runs = _scan(source, reader.num_record_batches)[0]
+        runs = _scan(source, 8, reader.num_record_batches)[0]
         if sum(runs) == reader.count_rows():
             return runs
     except (pa.ArrowInvalid, OSError, AttributeError):  # Not every writer leaves a valid one.
@@ -108,29 +91,25 @@ def _counts_in_file(source: Any, reader: pa.ipc.RecordBatchFileReader) -> list[i
     return [len(reader.get_batch(i)) for i in range(reader.num_record_batches)]
 
 
-def _scan(source: Any, limit: int | None = None) -> tuple[list[int], list[int], bool]:
-    """The rows and offset of each batch, and whether all dictionaries come before the first."""
+def _scan(source: Any, start: int, limit: int | None = None) -> tuple[list[int], list[int]]:
+    """The rows of each batch, and its offset if all dictionaries come before the first."""
     runs: list[int] = []
-    offsets, can_skip = [], True
-    messages = pa.ipc.MessageReader.open_stream(source)
-    while len(runs) != limit:
-        offset = source.tell()
-        if (message := next(messages, None)) is None:
-            break
+    offsets, can_skip = [source.seek(start)], True
+    for message in pa.ipc.MessageReader.open_stream(source):
         if message.type == "record batch":
             runs.append(len(pa.ipc.read_record_batch(message, _NO_COLUMNS)))
-            offsets.append(offset)
-        elif runs:
-            can_skip = False
-    return runs, offsets, can_skip
+            offsets.append(source.tell())
+        else:
+            can_skip = not runs
+        if len(runs) == limit:
+            break
+    return runs, offsets * can_skip
 
 
-def _is_in_place(location: Location, is_file: bool) -> bool:
+def _is_in_place(source: pa.MemoryMappedFile) -> bool:
     """Whether the values stand in the file as they are, and not compressed."""
-    with pa.memory_map(location.path) as source:
-        whole = source.read_buffer()
-    reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(whole)
-    batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-    columns = next(filter(len, batches), pa.record_batch([])).columns
+    columns = next(filter(len, _batches(source, None, 0, [])), pa.record_batch([])).columns
+    source.seek(0)
+    start = source.read_buffer(1).address
     buffers = (buffer for column in columns for buffer in column.buffers() if buffer)
-    return all(0 <= buffer.address - whole.address < whole.size for buffer in buffers)
+    return all(0 <= buffer.address - start < source.size() for buffer in buffers)

@@ -7,12 +7,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import dask
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
-from rpdask.graphs.run import compute, persist
 from rpdask.io import text
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, name_of_all
@@ -20,95 +18,55 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables import ids, vectors
 from rpdask.io.tables.cells import to_arrow
-from rpdask.io.tables.columns import filled, holds_vectors, listed
+from rpdask.io.tables.columns import filled, holds_vectors, listed, named_beside
 from rpdask.io.tables.formats.streams import spooled
-from rpdask.io.tables.kept import concatenated
-from rpdask.io.tables.partitions import Outline, Partitions
+from rpdask.io.tables.kept import common_schema, concatenated
+from rpdask.io.tables.partitions import Outline, Partitions, parsed_once
 from rpdask.io.tables.table import dataset_of
 from rpdask.io.text import Lines
 
 # The column of lines that are bare lists.
 _VALUES = "values"
+# Enough of a text to tell that it is no number.
+_SHORT_TEXT = 32
 
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     name = name_of_all(files)
     if len(files) == 1 and text.is_compressed(files[0]):
         # One task would have to hold all of it.
-        tables = _tables(Lines(files[0]), options)
-        return [
-            dataset_of(
-                spooled(
-                    name,
-                    tables
-                    if options.keep or options.text_column
-                    else map(partial(_needed, options), tables),
-                ),
-                options,
-            )
-        ]
+        tables = map(partial(_needed, options), _tables(Lines(files[0]), options))
+        return [dataset_of(spooled(name, tables), options)]
     with reading(name):
         pieces = [lines for file in files for lines in text.cut(file)]
-    parse = [
-        dask.delayed(partial(_parse, lines, options, lines == pieces[0]))() for lines in pieces
-    ]
-    (parsed,) = persist("parse", parse)
-    (outlines,) = compute("open", [each[1] for each in parsed])
-
-    def source(names: list[str]) -> list[Any]:
-        """Text that only some rows need is parsed again when they do."""
-        return [
-            each[0]
-            if all(name in held or name not in outline.kinds for name in names)
-            else dask.delayed(partial(_again, lines, options, names))()
-            for lines, each, (outline, held) in zip(pieces, parsed, outlines, strict=True)
-        ]
-
-    columns = Outline.joined(outline for outline, _ in outlines).columns(name)
-    return [
-        dataset_of(Partitions(columns, [outline.count for outline, _ in outlines], source), options)
-    ]
+    parsed, outlines = parsed_once(partial(_parse, p, options, p == pieces[0]) for p in pieces)
+    columns, sizes = Outline.joined(outlines).columns(name), [each.count for each in outlines]
+    return [dataset_of(Partitions(columns, sizes, lambda _: parsed), options)]
 
 
-def _parse(lines: Lines, options: ReadOptions, is_first: bool) -> tuple[pa.Table, Any]:
-    """The columns that a fit may need, an outline of all, and the names of those held whole."""
-    tables, outlines, dropped = [], [], set()
-    for table in _tables(lines, options):
-        outlines.append(Outline.of(table, is_first))
-        tables.append(_needed(options, table))
-        dropped |= set(table.column_names) - set(tables[-1].column_names)
-    outline = Outline.joined(outlines)
-    return concatenated(tables), (outline, set(outline.kinds) - dropped)
-
-
-def _again(lines: Lines, options: ReadOptions, names: list[str]) -> pa.Table:
-    tables = _tables(lines, options)
-    return concatenated([t.select([n for n in names if n in t.column_names]) for t in tables])
+def _parse(lines: Lines, options: ReadOptions, is_first: bool) -> tuple[pa.Table, Outline]:
+    tables = [_needed(options, table) for table in _tables(lines, options)] or [pa.table({})]
+    outline = Outline.joined(Outline.of(table, is_first) for table in tables)
+    if len(tables) > 1:
+        tables = [concatenated(tables, common_schema(outline.kinds, outline.kinds))]
+    return tables[0], outline
 
 
 def _needed(options: ReadOptions, table: pa.Table) -> pa.Table:
-    """Without text that is neither an id nor vectors."""
-
-    def is_needed(name: str) -> bool:
-        kind = table[name].type
-        if name in (
-            table.column_names[0],
-            options.id_column,
-            *listed(options.columns),
-        ) or ids.is_id(name):
-            return True
-        if not vectors.is_text(kind):
-            return True
-        return holds_vectors(kind, cells if len(cells := filled(table[name])) else None)
-
-    return table.select(list(filter(is_needed, table.column_names)))
+    """Text that is not asked for, and is neither an id nor vectors, is cut short to save memory."""
+    asked = {options.id_column, *listed(options.columns), *named_beside(options)}
+    for i, (name, kind) in enumerate(zip(table.column_names, table.schema.types, strict=True)):
+        is_asked = name in asked or listed(options.keep) == ["all"] or ids.is_id(name) or i == 0
+        if vectors.is_text(kind) and not is_asked and not holds_vectors(kind, filled(table[name])):
+            table = table.set_column(i, name, pc.utf8_slice_codeunits(table[name], 0, _SHORT_TEXT))
+    return table
 
 
 def _tables(lines: Lines, options: ReadOptions) -> Iterator[pa.Table]:
     with reading(lines.file.name):
         above = 0
         for data in lines.blocks():
-            if data.strip() if len(data) < 2**10 else not data.isspace():
+            if data and not data.isspace():
                 yield _table(data.removeprefix(b"\xef\xbb\xbf"), options, lines, above)
             above += data.count(b"\n")
 
@@ -116,15 +74,14 @@ def _tables(lines: Lines, options: ReadOptions) -> Iterator[pa.Table]:
 def _table(data: bytes, options: ReadOptions, lines: Lines, above: int) -> pa.Table:
     # A line must fit in a block.
     whole = arrow_json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, 2**31 - 1))
+    parse = partial(arrow_json.read_json, read_options=whole)
     with suppress(pa.ArrowInvalid):
-        table = arrow_json.read_json(pa.BufferReader(data), whole)
+        table = parse(pa.BufferReader(data))
         # Arrow takes text for a time wherever it can.
         times = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
         if times:
             as_text = arrow_json.ParseOptions(pa.schema((name, pa.string()) for name in times))
-            table = arrow_json.read_json(pa.BufferReader(data), whole, as_text).select(
-                table.column_names
-            )
+            table = parse(pa.BufferReader(data), parse_options=as_text).select(table.column_names)
         if not any(_has_rounded_integers(table[name]) for name in table.column_names):
             return table
     records = list(_records(data, lines, above))

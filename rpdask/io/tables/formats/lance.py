@@ -21,10 +21,8 @@ def read(folders: list[Location], options: ReadOptions) -> list[Dataset]:
     fragments = []
     for folder in folders:
         with reading(folder.name):
-            url, storage_options = address(folder)
-            fragments.append(
-                _fragment(folder.name, lance.dataset(url, storage_options=storage_options))
-            )
+            url, settings = address(folder)
+            fragments.append(_fragment(folder.name, lance.dataset(url, storage_options=settings)))
     return [dataset_of(Fragments(name_of_all(folders), fragments), options)]
 
 

@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import dask
@@ -15,7 +16,7 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables import vectors
 from rpdask.io.tables.formats import ipc
-from rpdask.io.tables.fragments import Fragment, Fragments, Held, held_fragment
+from rpdask.io.tables.fragments import Fragment, Fragments, Held, gathered, held_fragment
 from rpdask.io.tables.table import dataset_of
 
 _NAME = "the table"
@@ -37,9 +38,7 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     if isinstance(source, pa.Tensor):
         source = pa.FixedShapeTensorArray.from_numpy_ndarray(source.to_numpy())
     if isinstance(source, pa.Array | pa.ChunkedArray) or kind == "Series":
-        source = pa.table(
-            {getattr(source, "name", "") or "values": pa.chunked_array(_chunks(source))}
-        )
+        source = pa.table({getattr(source, "name", "") or "values": pa.chunked_array(source)})
     if isinstance(source, pa.Table | pa.RecordBatch) or (package, kind) == ("polars", "DataFrame"):
         with reading(_NAME):
             table = pa.table(source)
@@ -50,27 +49,18 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     return dataset_of(spooled(_NAME, batches), options)
 
 
-def _chunks(column: Any) -> Any:
-    return [column] if isinstance(column, pa.Array) else column
-
-
 def _batches(source: Any) -> Iterable[Any] | None:
-    if type(source).__module__.startswith("pyspark"):
-        return None
-    if hasattr(type(source), "collect_batches"):
-        return map(pa.table, source.collect_batches(chunk_size=BATCH_ROWS))
-    if type(source).__name__ == "DuckDBPyRelation":
-        to_reader = (
-            getattr(type(source), "to_arrow_reader", None) or type(source).fetch_arrow_reader
-        )
-        return to_reader(source, BATCH_ROWS)
-    if hasattr(source, "iter_batches"):  # A ParquetFile.
+    # Some of these objects take any attribute for the name of a column.
+    methods = () if type(source).__module__.startswith("pyspark") else dir(type(source))
+    if "collect_batches" in methods:
+        return source.collect_batches(chunk_size=BATCH_ROWS)
+    if "to_arrow_reader" in methods and "columns" in methods:  # A DuckDB relation.
+        return source.to_arrow_reader(BATCH_ROWS)
+    if "iter_batches" in methods:  # A ParquetFile.
         return source.iter_batches(BATCH_ROWS)
-    if hasattr(source, "count_rows") and hasattr(source, "to_batches"):  # A Dataset or Scanner.
+    if "count_rows" in methods and "to_batches" in methods:  # A Dataset or Scanner.
         return source.to_batches()
-    if hasattr(type(source), "__arrow_c_stream__"):
-        return pa.RecordBatchReader.from_stream(source)
-    return None
+    return pa.RecordBatchReader.from_stream(source) if "__arrow_c_stream__" in methods else None
 
 
 class _Folder:
@@ -86,7 +76,7 @@ def spooled(name: str, batches: Iterable[Any]) -> Fragments:
     fragments: list[Fragment] = []
     folder, size = None, 0
     with reading(name):
-        for table in _gathered(batches):
+        for table in gathered(map(_without_shared_text, batches), FILE_BYTES, attrgetter("nbytes")):
             if (size := size + table.nbytes) <= HELD_BYTES:
                 fragments.append(held_fragment(name, table))
                 continue
@@ -95,20 +85,6 @@ def spooled(name: str, batches: Iterable[Any]) -> Fragments:
                 file.write_table(table)
             fragments.append(ipc.fragment_of(Location.of(path), folder))
     return Fragments(name, fragments, fill_absent=True, in_memory=True)
-
-
-def _gathered(batches: Iterable[Any]) -> Iterator[pa.Table]:
-    """Neighbours of one schema, as a table."""
-    tables: list[pa.Table] = []
-    size = 0
-    for table in map(_without_shared_text, batches):
-        if tables and (size >= FILE_BYTES or table.schema != tables[0].schema):
-            yield pa.concat_tables(tables)
-            tables, size = [], 0
-        tables.append(table)
-        size += table.nbytes
-    if tables:
-        yield pa.concat_tables(tables)
 
 
 def _without_shared_text(batch: Any) -> pa.Table:
