@@ -15,10 +15,13 @@ from pathlib import Path
 import anndata
 import dask
 import h5py
+import ml_dtypes
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+import rasterio
+import safetensors.numpy
 import scipy.sparse as sp
 import zarr
 
@@ -97,6 +100,32 @@ def read_raw(path):
             pass
 
 
+def write_safetensors(path, rows, dtype=np.float32):
+    safetensors.numpy.save_file({"rows": rows.astype(dtype, copy=False)}, path)
+
+
+def read_safetensors(path):
+    with safetensors.safe_open(path, "np") as file:
+        tensor = file.get_slice("rows")
+        for start in range(0, count := tensor.get_shape()[0], BLOCK):
+            tensor[start : min(count, start + BLOCK)].astype(np.float32, copy=False)
+
+
+def write_geotiff(path, rows, **layout):
+    """The same number of values, as an image of 8 bands that is 2048 pixels wide."""
+    cube = rows.reshape(8, -1, 2048)
+    size = {"count": 8, "height": cube.shape[1], "width": 2048, "dtype": cube.dtype}
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(30, -30)}
+    with rasterio.open(path, "w", "GTiff", **size, **place, **layout) as raster:
+        raster.write(cube)
+
+
+def read_geotiff(path):
+    with rasterio.open(path) as raster:
+        for top in range(0, raster.height, 256):
+            raster.read(window=((top, top + 256), (0, 2048)), masked=raster.nodata is not None)
+
+
 # Form: its suffix, what writes it, and its library's way to read it.
 FORMS = {
     "Zarr, zstd": (".zarr", write_zarr, read_zarr),
@@ -114,6 +143,18 @@ FORMS = {
     "HDF5, contiguous": (".h5", write_hdf5, read_hdf5),
     "HDF5, chunked": (".h5", partial(write_hdf5, chunks=(1024, WIDTH)), read_hdf5),
     "AnnData, CSR": (".h5ad", write_h5ad, read_h5ad),
+    "safetensors": (".safetensors", write_safetensors, read_safetensors),
+    "safetensors, bfloat16": (
+        ".safetensors",
+        partial(write_safetensors, dtype=ml_dtypes.bfloat16),
+        read_safetensors,
+    ),
+    "GeoTIFF, strips": (".tif", write_geotiff, read_geotiff),
+    "GeoTIFF, zstd tiles, nodata": (
+        ".tif",
+        partial(write_geotiff, tiled=True, compress="zstd", zstd_level=1, nodata=-9999),
+        read_geotiff,
+    ),
     ".fvecs": (".fvecs", write_fvecs, read_raw),
     ".fbin": (".fbin", write_fbin, read_raw),
 }
@@ -171,7 +212,7 @@ def main():
     count = 4096 if args.quick else args.blocks * BLOCK
     rows = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
     get_context("forkserver").set_forkserver_preload(
-        ["anndata", "h5py", "pyarrow.parquet", "zarr", "rpdask.io.opening"]
+        ["anndata", "h5py", "pyarrow.parquet", "rioxarray", "zarr", "rpdask.io.opening"]
     )
     print(f"{count:,} x {WIDTH} float32 on {hardware()}\n")
     with tempfile.TemporaryDirectory() as folder:

@@ -22,6 +22,10 @@ class Grid:
     # Attributes that place the grid on the earth, for every array that is laid out on it.
     attrs: dict[str, Any] = field(default_factory=dict)
 
+    def attrs_for(self, dtype: Any) -> dict[str, Any]:
+        """Labels mark no data with -1. As _FillValue, xarray would turn them to floats."""
+        return {**self.attrs, "nodata": -1} if self.attrs and dtype.kind == "i" else self.attrs
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -54,6 +58,5 @@ class Dataset:
             return shaped
         import xarray
 
-        return xarray.DataArray(
-            shaped, self.grid.coords, self.grid.dimensions, attrs=self.grid.attrs
-        )
+        attrs = self.grid.attrs_for(shaped.dtype)
+        return xarray.DataArray(shaped, self.grid.coords, self.grid.dimensions, attrs=attrs)

@@ -13,6 +13,7 @@ _EXTRAS = {
     "pandas": "tables",
     "pyarrow": "tables",
     "rasterio": "raster",
+    "rioxarray": "raster",
     "s3fs": "s3",
     "xarray": "xarray",
 }

@@ -93,6 +93,8 @@ def _with_weights(dataset: Dataset, options: ReadOptions) -> Dataset:
         attach(weights, Fingerprint.of(stored.locations))
         return replace(dataset, weights=weights, locations=dataset.locations + stored.locations)
     source = getattr(source, "data", source) if hasattr(source, "dims") else source
+    if hasattr(source, "requires_grad"):  # NumPy takes neither torch's gradients nor its bfloat16.
+        source = read_source(source, ReadOptions()).rows
     if not isinstance(source, da.Array):
         source = np.asarray(source, np.float64)
         source = np.broadcast_to(source, dataset.rows.shape[:1]) if source.ndim == 0 else source

@@ -16,6 +16,7 @@ from dask.utils import format_bytes
 
 from rpdask.graphs.run import workers
 from rpdask.graphs.tasks import is_network_error
+from rpdask.io.arrays.dtypes import widened, widened_type
 from rpdask.io.chunking import (
     LONGEST_RUN,
     block_rows,
@@ -60,7 +61,8 @@ def stack(parts: list[Part], width: int | None = None, feature_axis: int | None 
             raise ValueError(f"{part.name} holds a single value, not rows")
         if part.shape[1:] != first.shape[1:]:
             raise ValueError(f"{part.name} has shape {part.shape}, but {first.name} {first.shape}")
-    meta: Any = np.empty((0,) * len(first.shape), np.result_type(*{p.dtype for p in parts}))
+    dtype = np.result_type(*{widened_type(part.dtype) for part in parts})
+    meta: Any = np.empty((0,) * len(first.shape), dtype)
     count = sum(part.shape[0] for part in parts)
     require_within_limits(
         first.name, (count, *first.shape[1:]), feature_axis, first.nonzeros is not None
@@ -142,7 +144,7 @@ def _read_block(spans: list[Span], dtype: np.dtype) -> Any:
     pieces = []
     for name, read, where in spans:
         with reading(name):
-            pieces.append(read(where).astype(dtype, copy=False))
+            pieces.append(widened(read(where)).astype(dtype, copy=False))
     if len(pieces) == 1:
         return pieces[0]
     if isinstance(pieces[0], np.ndarray):

@@ -19,6 +19,7 @@ from rpdask.io.fingerprints import require_unchanged
 from rpdask.operations.labels import KeptLabels
 from rpdask.operations.needs import Needs
 from rpdask.operations.running import require_columns, running
+from rpdask.results import rasters
 
 # A label, a distance and a score.
 LABEL_BYTES = 12
@@ -69,6 +70,8 @@ def fit(
 ) -> list[Clustering]:
     """A clustering for each k, from the same reads. Labels are kept, unless each k goes `into`."""
     ks, centres = ks or [settings.n_clusters], centres_of(init)
+    for each in into:
+        rasters.check_grid(each.path, data)
     with running("cluster", data, fit_needs(data.rows, settings, ks, *into[:1])):
         rows = cached(data.rows)
         models = fit_many(

@@ -14,6 +14,7 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
 from rpdask.io.location import Location
 from rpdask.io.zarr.arrays import refuse_absent_rows
+from rpdask.results import rasters
 from rpdask.results.examples import examples
 from rpdask.results.per_row import row_writes, write_coordinates
 from rpdask.results.profiles import descriptions
@@ -69,8 +70,8 @@ def _write_totals(group: Location, totals: Totals, taken: Collection[str] = ()) 
 def check_clustering_output(path: Any, *, codes: bool = False, partition: bool = False) -> None:
     """Refuse what the output's format cannot hold. Cheap, so call it before the fit."""
     target = location_of(path)
-    if target.suffix not in (".zarr", *_TABLES):
-        raise ValueError(f"{target}: end the output's name with .zarr, .parquet or .csv")
+    if target.suffix not in (".zarr", *_TABLES, *rasters.SUFFIXES):
+        raise ValueError(f"{target}: end the output's name with .zarr, .parquet, .csv or .tif")
     if target.suffix in _TABLES:
         require("pyarrow")
     if codes and target.suffix != ".zarr":
@@ -98,6 +99,12 @@ def write_clustering(
     check_clustering_output(path, codes=codes is not None, partition=partition)
     if location_of(path).suffix == ".zarr":
         return _write_group(path, model, dataset, assignment, codes, overwrite, run or {})
+    if location_of(path).suffix in rasters.SUFFIXES:
+        with staged(path, overwrite=overwrite, inputs=dataset.locations) as new:
+            raster = rasters.RasterWriter(new, dataset)
+            totals, _ = _label(dataset, assignment.totals, raster.writes(assignment.labels))
+            raster.finish(-1, ["label"])
+        return totals.item()
     from rpdask.results import partitions, tables
 
     columns = {"label": assignment.labels, "distance": assignment.distances}

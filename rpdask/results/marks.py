@@ -6,7 +6,7 @@ from typing import Any
 from rpdask import __version__
 from rpdask.io.extras import require
 from rpdask.io.location import Location
-from rpdask.results.receipts import read_receipt
+from rpdask.results.receipts import WITH_RECEIPTS, read_receipt
 
 FORMAT = 1
 KEY = "rpdask"
@@ -51,7 +51,7 @@ def _folder_mark(folder: Location) -> Any:
 def _file_mark(file: Location) -> Any:
     if file.suffix == ".parquet":
         return _parquet_mark(file)
-    if file.suffix == ".csv":
+    if file.suffix in WITH_RECEIPTS:
         return {"kind": "labels"} if read_receipt(file) else None
     # These have no place for a mark, so a few of their bytes stand for one.
     head = file.read(0, _HEAD_BYTES)

@@ -22,7 +22,9 @@ def row_writes(at: Location, values: da.Array, dataset: Dataset, *more: str) -> 
     for length, step in zip(shape, chunk, strict=True):
         sizes = [size * run for size in sizes for run in even_runs(length, step)]
     shaped = with_row_chunks(values, tuple(sizes)).reshape(*shape, *values.shape[1:])
-    return array_writes(at, shaped, (*dataset.grid.dimensions, *more), chunk + values.shape[1:])
+    dimensions, attrs = (*dataset.grid.dimensions, *more), dataset.grid.attrs
+    attrs = dataset.grid.attrs_for(values.dtype) if at.basename == "labels" else attrs
+    return array_writes(at, shaped, dimensions, chunk + values.shape[1:], attrs)
 
 
 def write_coordinates(group: Location, dataset: Dataset) -> None:

@@ -1,6 +1,6 @@
 """A hidden file beside an output, which says that rpdask wrote it and nobody has changed it since.
 
-A batch run leaves one to skip the step next time. So does every CSV file, which can hold no mark.
+A batch run leaves one to skip the step next time. So does every CSV file and GeoTIFF.
 """
 
 import json
@@ -13,6 +13,8 @@ from typing import Any
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
 
+# CSV can hold no mark, and GDAL would carry one over into an edited copy.
+WITH_RECEIPTS = (".csv", ".tif", ".tiff")
 _PIECE_BYTES = 2**24
 
 
@@ -52,7 +54,7 @@ def _is_for(output: Location, receipt: dict[str, Any]) -> bool:
 
 
 def _checksum(output: Location) -> int | None:
-    if output.suffix != ".csv" or not output.fs.isfile(output.path):
+    if output.suffix not in WITH_RECEIPTS or not output.fs.isfile(output.path):
         return None
     checksum = 0
     with output.open() as file:

@@ -1,4 +1,4 @@
-"""Rows written out again: well-chunked Zarr, or tinyBLAS text."""
+"""Rows written out again: well-chunked Zarr, a GeoTIFF, or tinyBLAS text."""
 
 from typing import Any
 
@@ -13,7 +13,9 @@ from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
+from rpdask.results import rasters
 from rpdask.results.marks import MAT_MARK
+from rpdask.results.per_row import write_coordinates
 from rpdask.results.ragged import joined_writes, write_part
 from rpdask.results.staging import claim, location_of, staged
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
@@ -33,12 +35,12 @@ def write_rows(
 ) -> None:
     """Store anything that `open_dataset` takes. A Zarr group also keeps the arrays in `beside`."""
     suffix = location_of(path).suffix
-    if suffix not in (".zarr", ".mat"):
-        raise ValueError(f"{location_of(path)}: end the output's name with .zarr or .mat")
+    if suffix not in (".zarr", ".mat", *rasters.SUFFIXES):
+        raise ValueError(f"{location_of(path)}: end the output's name with .zarr, .mat or .tif")
     dataset = open_dataset(source)
-    if suffix == ".mat":
+    if suffix != ".zarr":
         with staged(path, overwrite=overwrite, inputs=dataset.locations) as file:
-            _write_mat(file, dataset)
+            (_write_mat if suffix == ".mat" else _write_raster)(file, dataset)
         return
     with (
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
@@ -56,7 +58,9 @@ def write_rows(
         compute("write", *writes, rows=dataset.rows.shape[0])
         for name, values in (beside or {}).items():
             write_array(group / name, values, _dimensions(name, values, dataset.rows.shape))
-        seal(group, KIND, {"run": run or {}}, read=read)
+        write_coordinates(group, dataset)
+        grid = dataset.grid and {**vars(dataset.grid), "coords": bool(dataset.grid.coords)}
+        seal(group, KIND, {"run": run or {}}, read=read, grid=grid)
 
 
 def _dense_writes(at: Location, dataset: Dataset) -> list[da.Array]:
@@ -107,6 +111,12 @@ def _dimensions(name: str, values: np.ndarray, shape: tuple[int, ...]) -> list[s
     if values.shape == shape[:1]:
         return ["row"]
     return [*dimensions[:-1], "feature"] if values.shape[1:] == shape[1:] else dimensions
+
+
+def _write_raster(file: Location, dataset: Dataset) -> None:
+    raster, rows = rasters.RasterWriter(file, dataset), dataset.rows
+    compute("write", raster.writes(rows), rows=rows.shape[0])
+    raster.finish(np.nan if rows.dtype.kind == "f" else None, dataset.columns)
 
 
 def _write_mat(file: Location, dataset: Dataset) -> None:

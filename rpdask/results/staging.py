@@ -21,7 +21,7 @@ from rpdask.io.location import Location
 from rpdask.results import swap
 from rpdask.results.checkpoints import Checkpoint
 from rpdask.results.marks import MARK_FILE, read_mark, table_bytes
-from rpdask.results.receipts import resolved, write_receipt
+from rpdask.results.receipts import WITH_RECEIPTS, resolved, write_receipt
 
 _OUR_FILES = re.compile(rf"zarr\.json|c|\d+|part-\d+\.(csv|parquet)|{MARK_FILE}")
 # What Lustre, NFS and others answer where they are mounted without locks.
@@ -222,7 +222,7 @@ def staged(path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()) ->
             swap.put_in_place(new.path, target.path, (output.work / "previous").path)
         else:
             target.fs.cp_file(new.path, target.path)
-        if target.suffix == ".csv" and target.fs.isfile(target.path):
+        if target.suffix in WITH_RECEIPTS and target.fs.isfile(target.path):
             write_receipt(target)
 
 

@@ -27,7 +27,7 @@ VECTOR_ROWS = 2**19
 def staged_group(path: Any, *, overwrite: bool, inputs: Iterable[Any] = ()) -> Iterator[Location]:
     """As `staged`, for a Zarr group. End the block with `seal`."""
     target = location_of(path)
-    if target.suffix in (".csv", ".parquet", ".mat") or not (
+    if target.suffix in (".csv", ".parquet", ".mat", ".tif", ".tiff") or not (
         target.local or target.suffix == ".zarr"
     ):
         raise ValueError(f"{target}: this result is a Zarr group, so end its name with .zarr")

@@ -2,12 +2,15 @@
 
 import anndata
 import h5py
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
+import rasterio
+import safetensors.numpy
 import scipy.sparse as sp
 import xarray as xr
 import zarr
@@ -96,6 +99,34 @@ def write_zipped_zarr(path, rows):
         zarr.create_array(store, data=rows, chunks=(30, 4))
 
 
+def write_safetensors(path, rows):
+    safetensors.numpy.save_file({"bias": rows[:1, 0].copy(), "rows": rows}, path)
+
+
+def in_bfloat16(write):
+    """It holds every whole number up to 256."""
+    return lambda path, rows: write(path, rows.astype(ml_dtypes.bfloat16))
+
+
+def write_tensorstore(path, rows):
+    """Zarr's bytes under TensorStore's name for their type."""
+    zarr.create_array(path, data=rows.view("u2"), chunks=(30, 4), shards=(60, 8))
+    metadata = path / "zarr.json"
+    metadata.write_text(metadata.read_text().replace('"uint16"', '"bfloat16"'))
+
+
+def write_geotiff(path, cube, **profile):
+    count, height, width = cube.shape
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 46e5)}
+    size = {"count": count, "height": height, "width": width, "dtype": cube.dtype}
+    with rasterio.open(path, "w", "GTiff", **size, **place | profile) as raster:
+        raster.write(cube)
+
+
+def write_pixels(path, rows):
+    write_geotiff(path, rows.T.reshape(rows.shape[1], -1, 5), compress="lzw", blockysize=3)
+
+
 # A file name, and what writes float32 rows of whole numbers from 0 to 255 there.
 FORMS = {
     "v3.zarr": lambda path, rows: zarr.create_array(path, data=rows, chunks=(30, 4)),
@@ -119,6 +150,14 @@ FORMS = {
     "sparse.h5ad": lambda path, rows: anndata.AnnData(sp.csr_matrix(rows)).write_h5ad(path),
     "anndata.zarr": lambda path, rows: anndata.AnnData(sp.csr_matrix(rows)).write_zarr(path),
     "rows.nc": lambda path, rows: xr.DataArray(rows, name="v").to_netcdf(path, engine="h5netcdf"),
+    "rows.safetensors": write_safetensors,
+    "safetensors-parts": write_folder(".safetensors", write_safetensors),
+    "bfloat16.safetensors": in_bfloat16(write_safetensors),
+    "bfloat16.npy": in_bfloat16(np.save),
+    "bfloat16.npz": in_bfloat16(np.savez),
+    "bfloat16.h5": in_bfloat16(lambda path, rows: write_hdf5()(path, rows.view("V2"))),
+    "bfloat16.zarr": in_bfloat16(write_tensorstore),
+    "rows.tif": write_pixels,
     "rows.fvecs": write_vecs,
     "rows.bvecs": write_vecs,
     "rows.fbin": write_bin,

@@ -40,6 +40,7 @@ def test_every_form_gives_the_same_rows_on_workers(tmp_path, name, client, small
         "half.npy",
         "dense.npz",
         "plain.h5",
+        "rows.safetensors",
         "rows.fvecs",
         "rows.u8bin",
         "rows.mat",
@@ -54,7 +55,20 @@ def test_a_truncated_file_is_refused_in_one_line(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "suffix", [".csv", ".jsonl", ".arrow", ".parquet", ".npy", ".h5", ".fvecs", ".fbin", ".mat"]
+    "suffix",
+    [
+        ".csv",
+        ".jsonl",
+        ".arrow",
+        ".parquet",
+        ".npy",
+        ".h5",
+        ".fvecs",
+        ".fbin",
+        ".mat",
+        ".tif",
+        ".safetensors",
+    ],
 )
 def test_an_empty_file_is_refused(tmp_path, suffix):
     (tmp_path / f"empty{suffix}").touch()

@@ -23,7 +23,9 @@ def site(tmp_path):
     server.shutdown()
 
 
-@pytest.mark.parametrize("name", ["half.npy", "list.parquet", "german.csv"])
+@pytest.mark.parametrize(
+    "name", ["half.npy", "bfloat16.safetensors", "rows.tif", "list.parquet", "german.csv"]
+)
 def test_a_signed_url_is_read_and_its_signature_never_shown(tmp_path, site, name):
     FORMS[name](tmp_path / name, ROWS)
     dataset = open_dataset(f"{site}/{name}{QUERY}")

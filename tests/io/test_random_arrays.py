@@ -8,17 +8,21 @@ from unittest import mock
 import anndata
 import dask
 import h5py
+import ml_dtypes
 import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import scipy.sparse as sp
 import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 
 from rpdask.io import open_array, open_dataset
+from tests.io.forms import write_geotiff
 
 DTYPES = st.sampled_from(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "f4", "f8"])
 SHAPES = st.lists(st.integers(1, 7), min_size=2, max_size=3).map(tuple)
@@ -204,3 +208,45 @@ def test_anndata_ids_and_weights(draw, folder):
         np.testing.assert_array_equal(dataset.weights, weights.astype(float))
         np.testing.assert_array_equal(sp.csr_array(dataset.rows.compute()).toarray(), values + 1)
         assert open_dataset(source).ids.compute().tolist() == obs.index.tolist()
+
+
+@trials(25)
+def test_safetensors_are_read_as_their_library_reads_them(draw, folder):
+    dtypes = DTYPES | st.sampled_from(["?", "f2", "u8", ml_dtypes.bfloat16])
+    names = draw(
+        st.lists(st.sampled_from(["a", "é", "h.0/w"]), min_size=1, max_size=3, unique=True)
+    )
+    tensors = {name: random_values(draw, draw(SHAPES), draw(dtypes)) for name in names}
+    save_file(tensors, path := folder / "x.safetensors")
+    axis = draw(st.sampled_from([0, 1, -1]))
+    for name, values in load_file(path).items():
+        rows = open_array(path, array=name, feature_dim=axis)
+        np.testing.assert_array_equal(rows, as_rows(values.astype(float), axis))
+
+
+@trials(40)
+def test_geotiff_is_read_as_rasterio_reads_it(draw, folder):
+    count, size = draw(st.integers(1, 5)), draw(st.tuples(st.integers(1, 35), st.integers(1, 18)))
+    values = random_values(draw, (count, *size), draw(DTYPES))
+    tiles = {"tiled": True, "blockxsize": 16, "blockysize": 16}
+    profile = draw(st.sampled_from([{}, {"blockysize": 2}, tiles])) | {
+        "compress": draw(st.sampled_from(["none", "deflate", "zstd"])),
+        "interleave": draw(st.sampled_from(["pixel", "band"])),
+        "endianness": draw(st.sampled_from(["little", "big"])),
+        "nodata": draw(st.none() | st.integers(1, 20)),
+    }
+    if count == 4:  # In bytes, the last is an alpha band.
+        values[3, 0, 0] = 0
+    write_geotiff(path := folder / "x.tif", values, **profile)
+    with rasterio.open(path, "r+") as raster:
+        if draw(st.booleans()):
+            raster.scales, raster.offsets = np.arange(1, count + 1) / 4, -np.arange(count)
+        if profile["nodata"] is None and draw(st.booleans()):
+            raster.write_mask(values[0] > 3)
+    with rasterio.open(path) as raster:
+        stored = raster.read(masked=True).astype(float).filled(np.nan)
+        expected = as_rows(stored, 0) * raster.scales + raster.offsets
+    rows = open_array(path).compute()
+    is_valid = ~np.isnan(expected).any(axis=1)
+    np.testing.assert_array_equal(~np.isnan(rows).any(axis=1), is_valid)
+    np.testing.assert_array_equal(rows[is_valid], expected[is_valid])

@@ -1,5 +1,6 @@
 """Arrays, in memory and in files. The command line imports this, so heavy imports wait."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from rpdask.io.extras import Reader
@@ -16,6 +17,8 @@ FORMATS = {
     "netcdf": Reader(
         "arrays.labelled.netcdf", ("h5netcdf", "h5py", "xarray"), ("nc", "nc4"), named_arrays=True
     ),
+    "safetensors": Reader("arrays.safetensors", named_arrays=True),
+    "geotiff": Reader("arrays.labelled.geotiff", ("rasterio", "rioxarray"), ("tif", "tiff")),
     "mat": Reader("arrays.tinyblas"),
     **dict.fromkeys(("fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin"), Reader("arrays.vecs")),
 }
@@ -37,7 +40,13 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
         return Reader("arrays.labelled.variables").load().from_xarray(source, options)
     if "anndata" in packages:
         return Reader("arrays.annotated").load().from_anndata(source, options)
+    if isinstance(source, Mapping):
+        raise ValueError(f"X is a {type(source).__name__} of arrays; pass one of them, or its file")
+    if "rasterio" in packages or type(source).__name__ in ("safe_open", "PySafeSlice"):
+        raise ValueError(f"X is an open file ({type(source).__name__}); pass its path")
     options.refuse_array("X")
+    if "torch" in packages:
+        source = Reader("arrays.tensors").load().as_array(source)
     if isinstance(source, da.Array):
         return Dataset(in_memory.from_dask(source, feature_axis(options)))
     if in_memory.is_sparse(source):

@@ -9,6 +9,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.in_memory import held, with_gaps
 from rpdask.io.arrays.missing import Decoder
 from rpdask.io.dataset import Dataset
@@ -56,6 +57,19 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
     columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
     return Dataset(rows, vector(options.weights, is_number=True), ids, columns)
+
+
+def read_members(
+    name: str, members: dict[str, Any], options: ReadOptions, part_of: Callable[[Any], Part]
+) -> Dataset:
+    """As `read_group`, for arrays that have a name and a shape but no attributes."""
+    tables = [key for key, member in members.items() if len(member.shape) > 1]
+    rows = part_of(members[choose(name, tables, options.array)])
+    weights, ids = (
+        stack([part_of(members[key])]) if isinstance(key, str) and key in members else None
+        for key in (options.weights, options.id_column)
+    )
+    return Dataset(stack([rows], feature_axis=feature_axis(options)), weights, ids)
 
 
 def _encoded_column(root: Any, path: str, is_number: bool) -> np.ndarray | None:
@@ -140,7 +154,7 @@ def candidates(group: Any, prefix: str = "") -> Iterator[str]:
             yield prefix + key
         elif hasattr(node, "keys"):
             yield from candidates(node, f"{prefix}{key}/")
-        elif getattr(node, "ndim", 0) >= 2 and node.dtype.kind in "biuf":
+        elif getattr(node, "ndim", 0) >= 2 and is_real(node.dtype):
             yield prefix + key
 
 

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from rpdask.io.arrays import FORMATS, missing
+from rpdask.io.arrays.dtypes import is_real, widened
 from rpdask.io.arrays.groups import needs_labels, read_group
 from rpdask.io.arrays.missing import HINT, Decoder
 from rpdask.io.arrays.raw import RawArray
@@ -132,9 +133,9 @@ def refuse_unwritten(
 ) -> None:
     """HDF5 gives its fill value, mostly zero, for all that was never written or cannot be found."""
     array, name = root.get(path), f"{file}/{path}"
-    if not isinstance(array, h5py.Dataset) or not array.size or array.dtype.kind not in "biuf":
+    if not isinstance(array, h5py.Dataset) or not array.size or not is_real(array.dtype):
         return
-    fill = np.array([array.fillvalue], array.dtype)
+    fill = widened(np.array([array.fillvalue], array.dtype))
     is_declared = "_FillValue" in array.attrs or not np.isnan(fill[0])
     is_missing = bool(is_declared and np.isnan(decoder.decode(fill)[0]))
     if array.is_virtual:

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode
 
+from rpdask.io.arrays.dtypes import widened_blocks
 from rpdask.io.chunking import (
     block_rows,
     even_runs,
@@ -26,7 +27,13 @@ def is_sparse(block: Any) -> bool:
 
 def from_numpy(source: Any, feature_axis: int | None = -1) -> da.Array:
     """Blocks are views: nothing is copied, unless the values must first become numbers."""
-    array = np.asanyarray(source)
+    try:
+        array = np.asanyarray(source)
+    except (TypeError, ValueError, RuntimeError) as error:
+        kind, cause = type(source).__name__, " ".join(str(error).split())
+        raise ValueError(
+            f"X is a {kind} that NumPy cannot take ({cause}); pass one array of equally long rows"
+        ) from error
     if array.ndim == 0:
         raise ValueError(f"X must be an array, a table or a path, not {type(source).__name__}")
     require_within_limits("X", array.shape, feature_axis)
@@ -36,7 +43,8 @@ def from_numpy(source: Any, feature_axis: int | None = -1) -> da.Array:
         blocks = held(array, even_runs(len(array), block_rows(prod(array.shape[1:]))))
     else:
         blocks = _views(array, tiles(array.shape, feature_axis))
-    if array.dtype.kind in "biuf" and mask.any():
+    blocks = widened_blocks(blocks)
+    if blocks.dtype.kind in "biuf" and mask.any():
         return da.where(_views(mask, blocks.chunks), np.float32("nan"), blocks)
     return blocks
 
@@ -103,6 +111,7 @@ def from_dask(array: da.Array, feature_axis: int | None = -1) -> da.Array:
         # Counting the non-zeros would take a pass, so trust the caller's blocks not to be huge.
         target = max(*array.chunks[0], block_rows(array.shape[1]))
         return regroup(array, target).map_blocks(as_csr, meta=as_csr(array._meta))
+    array = widened_blocks(array)
     if isinstance(array._meta, np.ma.MaskedArray):
         array = da.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
     if is_tiled(array.shape, feature_axis) or not array.size:

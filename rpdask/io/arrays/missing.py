@@ -14,6 +14,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from rpdask.io.arrays.dtypes import widened_type
 from rpdask.io.chunking import chunk_counts, require_within_limits
 from rpdask.io.extras import require
 
@@ -86,7 +87,7 @@ class Decoder:
 
     @classmethod
     def of(cls, attrs: Mapping[str, Any], stored: np.dtype, is_netcdf: bool = False) -> "Decoder":
-        if stored.kind not in "biuf":
+        if (stored := widened_type(stored)).kind not in "biuf":
             return cls(stored)
         flag = np.ravel(attrs.get("_Unsigned", "")).astype(str)[0].lower()
         kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, flag))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.lib.npyio import NpzFile
 
-from rpdask.io.arrays.groups import choose, feature_axis
+from rpdask.io.arrays.groups import feature_axis, read_members
 from rpdask.io.arrays.in_memory import as_csr
 from rpdask.io.arrays.raw import RawArray
 from rpdask.io.dataset import Dataset
@@ -49,12 +49,7 @@ def _read_archive(file: Location, options: ReadOptions) -> Dataset:
             shape, values = tuple(archive["shape"].tolist()), parts["data"]
             matrix = replace(values, shape=shape, read=partial(_sparse, file), chunk=shape)
             return Dataset(stack([replace(matrix, nonzeros=values.shape[0])]))
-    name = choose(file.name, [key for key in parts if len(parts[key].shape) > 1], options.array)
-    weights, ids = (
-        stack([parts[key]]) if isinstance(key, str) and key in parts else None
-        for key in (options.weights, options.id_column)
-    )
-    return Dataset(stack([parts[name]], feature_axis=feature_axis(options)), weights, ids)
+    return read_members(file.name, parts, options, lambda part: part)
 
 
 def _member(file: Location, name: str, where: Any) -> np.ndarray:

@@ -12,11 +12,12 @@ from zarr.storage import LocalStore, ZipStore
 
 from rpdask.io.arrays.groups import needs_labels, read_group
 from rpdask.io.arrays.missing import Decoder
-from rpdask.io.dataset import Dataset
+from rpdask.io.dataset import Dataset, Grid
 from rpdask.io.extras import require
 from rpdask.io.location import Location, printable
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part, reading
+from rpdask.io.zarr import bfloat16  # noqa: F401
 from rpdask.io.zarr.arrays import zarr_part
 
 
@@ -43,7 +44,9 @@ def _read_nodes(nodes: list[tuple[Any, str]], options: ReadOptions) -> list[Data
     with reading(name):
         is_plain = isinstance(first, zarr.Array) or not needs_labels(first, options, _is_labelled)
     if is_plain:
-        return [_read_plain(node, name, options) for node, name in nodes]
+        datasets = [_read_plain(node, name, options) for node, name in nodes]
+        is_whole = len(nodes) == 1 and options.array in (None, "rows")
+        return [replace(datasets[0], grid=_kept_grid(first))] if is_whole else datasets
     selections = [_select(group, name, options) for group, name in nodes]
     from rpdask.io.arrays.labelled.variables import as_rows
 
@@ -56,6 +59,16 @@ def _read_plain(node: Any, name: str, options: ReadOptions) -> Dataset:
         raise ValueError(f"{name} is one array: names of arrays and dimensions need a group")
     with reading(name):
         return read_group(node, name, partial(_part, node, name, options), options)
+
+
+def _kept_grid(root: Any) -> Grid | None:
+    """The grid of rows that `convert` has stored."""
+    if not (facts := root.attrs.get("rpdask", {}).get("grid")):
+        return None
+    coords = None
+    if facts["coords"]:
+        coords = require("xarray").open_zarr(root.store, root.path, chunks=None).coords
+    return Grid(tuple(facts["shape"]), tuple(facts["dimensions"]), coords, facts["attrs"])
 
 
 def _select(root: Any, name: str, options: ReadOptions) -> Any:

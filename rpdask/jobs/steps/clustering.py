@@ -77,11 +77,13 @@ class Fitting(Searching, Reading):
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling(Reading):
-    output: str = output_option("the result: .zarr, or .parquet or .csv for id, label and distance")
+    output: str = output_option(
+        "the result: .zarr, a table of labels (.parquet, .csv) or their map (.tif)"
+    )
     codes: bool = option("also store each row's bucket codes", False)
     partition: bool = option("write the rows grouped by cluster", False)
 
-    suffixes = (".zarr", ".parquet", ".csv")
+    suffixes = (".zarr", ".parquet", ".csv", ".tif", ".tiff")
 
     def destination(self, output: Any = None, history: Any = dict) -> "Destination":
         from rpdask.operations.clustering import Destination

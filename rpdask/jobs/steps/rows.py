@@ -44,9 +44,9 @@ class Generate(Step):
 class Convert(Reading):
     """Copy any input to well-chunked Zarr."""
 
-    output: str = output_option("a .zarr folder, or a tinyBLAS .mat file")
+    output: str = output_option("a .zarr folder, a GeoTIFF (.tif) or a tinyBLAS .mat file")
 
-    suffixes = (".zarr", ".mat")
+    suffixes = (".zarr", ".mat", ".tif", ".tiff")
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations.rows import convert

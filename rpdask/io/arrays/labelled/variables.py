@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from rpdask.io.arrays import grids, in_memory
+from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.groups import choose, listing
 from rpdask.io.arrays.missing import RANGES, Decoder
 from rpdask.io.dataset import Dataset, Grid
@@ -83,14 +84,20 @@ def select(source: Any, options: ReadOptions, name: str, values_of: ValuesOf) ->
     features = features.transpose(..., feature)
     if options.columns is not None:
         features = _with_columns(features, options.columns, name)
-    described = chosen[0].encoding | chosen[0].attrs
-    features.attrs = {key: described[key] for key in _GEOREFERENCE if key in described}
+    described = source.attrs | chosen[0].encoding | chosen[0].attrs
+    features.attrs = {key: _plain(described[key]) for key in _GEOREFERENCE if key in described}
     selection = xr.Dataset({_FEATURES: features}, attrs={"name": name, "array": features.name})
     if isinstance(options.weights, str) and options.weights in named:
         selection[_WEIGHTS] = decoded(source[options.weights], None, None).variable
     if options.id_column in named:
         selection[_IDS] = source[options.id_column].variable.to_base_variable()
     return selection
+
+
+def _plain(attribute: Any) -> Any:
+    """As JSON can hold it. A CRS object prints as its code or definition."""
+    values = np.asarray(attribute)
+    return values.tolist() if values.dtype.kind in "iuf" else str(attribute)
 
 
 def _named_by(source: xr.Dataset, *attributes: str) -> set[str]:
@@ -101,7 +108,7 @@ def _named_by(source: xr.Dataset, *attributes: str) -> set[str]:
 
 def _variables(source: xr.Dataset, options: ReadOptions, name: str) -> list[xr.DataArray]:
     """The variables that hold the features."""
-    numeric = [str(key) for key, a in source.items() if a.ndim and a.dtype.kind in "biuf"]
+    numeric = [str(key) for key, a in source.items() if a.ndim and is_real(a.dtype)]
     weights = options.weights if isinstance(options.weights, str) else None
     beside = {weights, options.id_column, *_named_by(source, *_DESCRIPTIONS)}
     measured = [key for key in numeric if key not in beside]

@@ -1,0 +1,154 @@
+"""GeoTIFF in and out, and where on the earth the results lie. rasterio and rioxarray judge."""
+
+import fsspec
+import numpy as np
+import pytest
+import rasterio
+import rioxarray
+import xarray as xr
+from rasterio import Affine
+from rasterio.control import GroundControlPoint
+
+from rpdask import RPHash
+from rpdask.cli import run
+from rpdask.io import open_array, open_dataset
+from rpdask.results.rows import write_rows
+from tests.io.forms import write_geotiff
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
+NORTH_UP, TURNED = Affine(0.1, 0, 1 / 3, 0, -0.3, 50.7), Affine(3, 1, 5e5, 1, -3, 46e5)
+# Two kinds of land, left and right, and one pixel of no data.
+CUBE = (np.random.default_rng(0).integers(1, 9, (3, 10, 8)) + np.arange(8) // 4 * 90).astype("i2")
+CUBE[1, 2, 3] = -9
+
+
+def cluster(source, output, *flags):
+    arguments = ["-k", "2", "--on-invalid", "skip", "--quiet", "-o", output, *flags]
+    return run(["cluster", str(source), *map(str, arguments)])
+
+
+def assert_is_the_map(labels):
+    expected = np.broadcast_to(np.repeat([labels[0, 0], 1 - labels[0, 0]], 4), (10, 8)).copy()
+    expected[2, 3] = -1
+    np.testing.assert_array_equal(labels, expected)
+
+
+@pytest.mark.parametrize("transform", [NORTH_UP, TURNED])
+def test_the_place_survives_every_output(tmp_path, transform, small_blocks):
+    write_geotiff(scene := tmp_path / "scene.tif", CUBE, nodata=-9, transform=transform)
+    write_rows(tmp_path / "rows.zarr", scene)
+    cluster(tmp_path / "rows.zarr", tmp_path / "map.tif")
+    cluster(scene, tmp_path / "map.zarr")
+    with rasterio.open(tmp_path / "map.tif") as raster:
+        assert (raster.crs, raster.transform, raster.nodata) == ("EPSG:32633", transform, -1)
+        assert_is_the_map(raster.read(1))
+    model = RPHash(2, on_invalid="skip").fit(scene)
+    for labels in (model.labels_, model.predict(scene), xr.open_zarr(tmp_path / "map.zarr").labels):
+        assert (labels.rio.crs, labels.rio.nodata) == ("EPSG:32633", -1)
+        assert labels.rio.transform().almost_equals(transform, 1e-9)
+        assert_is_the_map(labels.to_numpy())
+
+
+@pytest.mark.parametrize("dimensions", [("band", "lat", "lon"), ("lon", "band", "lat")])
+def test_the_crs_of_netcdf_survives(tmp_path, dimensions):
+    ticks = {"lat": np.float32(50.55 - 0.3 * np.arange(10)), "lon": 7.05 + 0.1 * np.arange(8)}
+    # As GDAL writes it: a character, with the CF conventions' attributes.
+    mapping = {
+        "grid_mapping_name": "latitude_longitude",
+        "crs_wkt": rasterio.CRS.from_epsg(4258).wkt,
+    }
+    values = ("band", "lat", "lon"), CUBE, {"_FillValue": -9, "grid_mapping": "earth"}
+    data = xr.Dataset({"v": values, "earth": ((), np.bytes_(b" "), mapping)}, ticks)
+    data.transpose(*dimensions).to_netcdf(source := tmp_path / "scene.nc")
+    for output in ("map.zarr", "map.tif"):
+        cluster(source, tmp_path / output, "--feature-dim", "band")
+    stored = xr.open_zarr(tmp_path / "map.zarr", decode_coords="all")
+    assert stored.labels.rio.crs == stored.distances.rio.crs == "EPSG:4258"
+    with rasterio.open(tmp_path / "map.tif") as raster:
+        assert raster.crs == "EPSG:4258"
+        assert raster.transform.almost_equals(Affine(0.1, 0, 7, 0, -0.3, 50.7))
+        assert_is_the_map(raster.read(1))
+
+
+def test_a_crop_has_its_own_transform(tmp_path):
+    write_geotiff(tmp_path / "scene.tif", CUBE, nodata=-9, transform=NORTH_UP)
+    with rioxarray.open_rasterio(tmp_path / "scene.tif") as scene:
+        write_rows(tmp_path / "crop.tif", open_dataset(scene[:, 2:3, 1::2], feature_dim="band"))
+    with rasterio.open(tmp_path / "crop.tif") as raster:
+        assert raster.transform.almost_equals(Affine(0.2, 0, 1 / 3 + 0.05, 0, -0.3, 50.1))
+        crop = CUBE[:, 2:3, 1::2]
+        np.testing.assert_array_equal(raster.read(), np.where(crop == -9, np.nan, crop))
+
+
+def test_control_points_survive_on_another_file_system(tmp_path):
+    points = [GroundControlPoint(r, c, 7 + c, 50 - r, 0) for r, c in ((0, 0), (0, 8), (10, 0))]
+    write_geotiff(tmp_path / "radar.tif", CUBE, gcps=points, crs="EPSG:4326", transform=None)
+    write_rows(url := f"memory://{tmp_path}/copy.tif", tmp_path / "radar.tif")
+    with fsspec.open(url) as stream, rasterio.open(stream) as raster:
+        assert [(p.row, p.col, p.x, p.y) for p in raster.gcps[0]] == [
+            (p.row, p.col, p.x, p.y) for p in points
+        ]
+        assert raster.gcps[1] == "EPSG:4326"
+    np.testing.assert_array_equal(open_array(url), CUBE.reshape(3, -1).T)
+
+
+def test_what_no_geotiff_can_hold_is_refused_before_the_fit(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("rpdask.operations.clustering.fit_many", None)
+    np.save(tmp_path / "rows.npy", CUBE[0])
+    uneven = xr.DataArray(CUBE, {"y": np.arange(10) ** 2}, ("band", "y", "x"), "v")
+    uneven.to_netcdf(tmp_path / "uneven.nc")
+    for name, cause in (("rows.npy", "needs a grid"), ("uneven.nc", "evenly spaced y")):
+        assert cluster(tmp_path / name, tmp_path / "map.tif", "--feature-dim", 0)
+        assert cause in capsys.readouterr().err and not (tmp_path / "map.tif").exists()
+
+
+def test_only_our_own_unchanged_raster_is_replaced(tmp_path):
+    write_geotiff(scene := tmp_path / "scene.tif", CUBE)
+    write_geotiff(theirs := tmp_path / "theirs.tif", CUBE)
+    for _ in range(2):
+        write_rows(ours := tmp_path / "ours.tif", scene, overwrite=True)
+    with rasterio.open(ours, "r+") as raster:
+        raster.write(CUBE + 1)
+    for output in (theirs, ours):
+        with pytest.raises(FileExistsError, match="not an rpdask result"):
+            write_rows(output, scene, overwrite=True)
+
+
+def test_files_on_one_grid_are_bands(tmp_path):
+    for number, band, dtype in zip((2, 3, 10), CUBE, ("u1", "i2", "f4"), strict=True):
+        nodata = -9 if dtype == "i2" else None
+        write_geotiff(tmp_path / f"B{number}.TIF", band[None].astype(dtype), nodata=nodata)
+    expected = np.where(CUBE == -9, np.nan, CUBE).reshape(3, -1).T
+    np.testing.assert_array_equal(open_array(tmp_path), expected)
+    dataset = open_dataset(tmp_path, columns=["3", "1"], weights=tmp_path / "B2.TIF")
+    np.testing.assert_array_equal(dataset.rows, expected[:, [2, 0]])
+    np.testing.assert_array_equal(dataset.weights, expected[:, 0])
+    write_geotiff(tmp_path / "B11.TIF", CUBE[:1], transform=TURNED)
+    with pytest.raises(ValueError, match=r"B11\.TIF lie on different grids"):
+        open_array(tmp_path)
+
+
+def test_bands_by_description(tmp_path):
+    write_geotiff(path := tmp_path / "scene.tif", CUBE)
+    with rasterio.open(path, "r+") as raster:
+        raster.descriptions = "red", "green", "nir"
+    assert open_dataset(path).columns == ["red", "green", "nir"]
+    np.testing.assert_array_equal(open_array(path, columns=["nir", "1"]).T[0], CUBE[2].ravel())
+    with pytest.raises(ValueError, match="no band 'blue'; it has: red, green, nir"):
+        open_array(path, columns=["blue"])
+
+
+def test_rasters_that_would_lose_pixels_are_refused(tmp_path):
+    for append in ("no", "yes"):
+        write_geotiff(tmp_path / "pages.tif", CUBE, append_subdataset=append)
+    write_geotiff(
+        tmp_path / "half.tif", CUBE * (np.arange(10) < 4)[:, None], sparse_ok=True, blockysize=2
+    )
+    write_geotiff(cut := tmp_path / "cut.tif", CUBE)
+    cut.write_bytes(cut.read_bytes()[:-30])
+    for name, cause in (("pages", "2 pages"), ("half", "rows 4 to 5"), ("cut", "truncated")):
+        with pytest.raises((ValueError, OSError), match=rf"{name}\.tif.*{cause}"):
+            open_array(tmp_path / f"{name}.tif").compute()
+    assert open_array(tmp_path / "half.tif", fill_missing=True)[-1].sum().compute() == 0
+    with rasterio.open(cut) as raster, pytest.raises(ValueError, match="pass its path"):
+        open_array(raster)
