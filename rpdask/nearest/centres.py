@@ -11,14 +11,7 @@ from rpdask.graphs.blas import one_blas_thread
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT, label_few
 from rpdask.kernels.memory import slices
-from rpdask.kernels.nearest.exact import (
-    UNDERFLOW,
-    Contest,
-    float_rounding,
-    open_contest,
-    remeasure,
-    settle,
-)
+from rpdask.kernels.nearest.exact import UNDERFLOW, Contest, open_contest, remeasure, settle
 from rpdask.kernels.nearest.probing import Effort
 from rpdask.nearest.index import Index, group_count, grouping_pays
 from rpdask.nearest.ranking import two_nearest
@@ -151,14 +144,14 @@ class Centres:
 
     def _scan(self, points: np.ndarray, contest: Contest) -> None:
         """Meet every centre. Each way takes the points that the cheaper one before gave up on."""
-        done = 0
         for screen in self._screens(points):
-            if (done := screen.rank(points, contest, done)) == len(points):
+            if (done := screen.rank(points, contest)) == len(points):
                 return
-        ids, found = two_nearest(points[done:], *self._standard())
-        doubt = float_rounding(points.shape[1]) * (contest.norms[done:] + found[:, 0]) + UNDERFLOW
+            points, contest = points[done:], contest.after(done)
+        ids, found = two_nearest(points, *self._standard())
+        doubt = contest.slack * (contest.norms + found[:, 0]) + UNDERFLOW
         guesses = np.where(found[:, 1] - found[:, 0] < doubt, -1, ids[:, 0])
-        settle(contest, np.arange(done, len(points)), guesses)
+        settle(contest, np.arange(len(points)), guesses)
 
     def _screens(self, points: np.ndarray) -> Iterator[Screen]:
         if not screening_pays(*self.given.shape):

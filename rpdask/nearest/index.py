@@ -12,8 +12,8 @@ from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows
 from rpdask.kernels.memory import aligned_zeros, padded
 from rpdask.kernels.nearest.exact import UNDERFLOW, Contest, float_rounding, open_contest
-from rpdask.kernels.nearest.panels import Panels
-from rpdask.kernels.nearest.probing import Effort, Layout, Rows, probe
+from rpdask.kernels.nearest.panels import Panels, filled_panels
+from rpdask.kernels.nearest.probing import Effort, Layout, probe
 from rpdask.kernels.nearest.rounding import WIDEST, rounded
 from rpdask.nearest.ranking import members_of, two_nearest
 from rpdask.nearest.scaling import squared_lengths
@@ -67,11 +67,8 @@ class Index:
             for group in range(part.start, part.stop):
                 own = slice(firsts[group] * LANES, firsts[group] * LANES + sizes[group])
                 np.subtract(centres[members[own]], means[group], out=offsets[own])
-                products, squares = (
-                    pairwise(means, offsets[own], False),
-                    squared_lengths(offsets[own]),
-                )
-                along = products[:, group].copy()
+                products = pairwise(means, offsets[own], False)
+                along, squares = products[:, group].copy(), squared_lengths(offsets[own])
                 doubts = slack * np.sqrt(squares)
                 penalties[own] = 2 * (along - doubts * lengths[group]) + (1 - slack) * squares
                 products -= along[:, None]
@@ -81,20 +78,18 @@ class Index:
         (walls, slopes), longest = _walls(means, extents, slack), padded(int(sizes.max()), LANES)
         self._layout = Layout(means, firsts, members, walls, slopes, longest)
         self._centres = Panels.of(offsets, penalties)
-        spare = -len(means) % LANES
-        norms = np.pad((1 - slack) * lengths**2, (0, spare), constant_values=np.inf)
-        self._means = Panels.of(np.pad(means, ((0, spare), (0, 0))), norms)
+        self._means = filled_panels(means, (1 - slack) * lengths**2)
 
     def __len__(self) -> int:
         return len(self._layout.means)
 
     def search(self, points: np.ndarray, contest: Contest, effort: Effort) -> tuple[int, int]:
         """Fill in the contest of float32 standard points. Returns pairs scanned, and measured."""
-        words, steps, doubts, _ = rounded(points, unsigned=True)
+        rows = rounded(points, unsigned=True)
         if effort.caution < 1:
-            doubts *= np.float32(min(1, _DEVIATIONS / points.shape[1] ** 0.5))
-        rows = Rows(frozen(points), words, steps, doubts)
-        return probe(rows, self._layout, self._means, self._centres, effort, contest)
+            rows.doubts[:] *= min(1, _DEVIATIONS / points.shape[1] ** 0.5)
+        points = frozen(points)
+        return probe(points, rows, self._layout, self._means, self._centres, effort, contest)
 
     def nearest(self, points: np.ndarray, places: int, effort: Effort) -> Contest:
         contest = open_contest(points, self.centres, squared_lengths(points), places=places)

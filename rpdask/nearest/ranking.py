@@ -1,6 +1,6 @@
 """The two nearest centres of float32 points, among all centres or among a few."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,7 @@ class Nearest(NamedTuple):
         return cls(np.empty((count, 2), np.int32), np.empty((count, 2), np.float32))
 
 
-def two_nearest(
-    points: np.ndarray,
-    centres: np.ndarray,
-    norms: np.ndarray | None = None,
-) -> Nearest:
+def two_nearest(points: np.ndarray, centres: np.ndarray, norms: Any = None) -> Nearest:
     found, order = Nearest.empty(len(points)), np.arange(len(points))
     centres = np.ascontiguousarray(centres, np.float32)
     norms = squared_lengths(centres) if norms is None else norms

@@ -11,8 +11,9 @@ import numpy as np
 from rpdask.kernels.distances import pairwise
 from rpdask.kernels.memory import padded
 from rpdask.kernels.nearest.exact import Contest, float_rounding
+from rpdask.kernels.nearest.panels import filled_panels
 from rpdask.kernels.nearest.rounding import WIDEST, rounded
-from rpdask.kernels.nearest.screening import PAIR_BYTES, Outline, screen
+from rpdask.kernels.nearest.screening import PAIR_BYTES, Wholes, screen
 from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.directions import principal_directions
 from rpdask.nearest.ranking import two_nearest
@@ -52,7 +53,10 @@ class Screen:
 
     def __init__(self, centres: np.ndarray, norms: np.ndarray, basis: Any = None) -> None:
         width, self.basis = centres.shape[1], basis
-        self._centres = self._outline(centres, norms, unsigned=True)
+        self._slack = np.float32(4 * float_rounding(width))
+        heads, left_out = self._heads(centres, norms)
+        self._panels = filled_panels(heads, (1 - self._slack) * norms, left_out)
+        self._whole = None if basis is None else rounded(centres, False, multiple=PAIR_BYTES)
         saved = (_FLOAT_COST - 1) * width if basis is None else width - len(basis)
         self._crowded = saved / second_look(width)
 
@@ -71,19 +75,21 @@ class Screen:
         used = min(costs, key=costs.__getitem__)
         return cls(centres, norms, basis[:used]) if used else None
 
-    def rank(self, points: np.ndarray, contest: Contest, start: int = 0) -> int:
-        """Fill in the contest from point `start` on, while that pays. Returns where it stopped."""
-        rows = self._outline(points[start:], np.fmax(contest.norms[start:], 0))
-        return start + screen(rows, self._centres, self._crowded, contest, start)
+    def rank(self, points: np.ndarray, contest: Contest) -> int:
+        """Fill in the contest of float32 standard points while that pays. Returns how many."""
+        heads, left_out = self._heads(points, np.fmax(contest.norms, 0))
+        rows = rounded(heads, True, left_out)
+        whole = rounded(points, True, multiple=PAIR_BYTES) if self._whole else rows
+        return screen(
+            rows, self._panels, Wholes(whole, self._whole or rows), self._crowded, contest
+        )
 
-    def _outline(self, rows: np.ndarray, norms: np.ndarray, unsigned: bool = False) -> Outline:
-        slack = np.float32(4 * float_rounding(rows.shape[1])) * norms
+    def _heads(self, rows: np.ndarray, norms: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The rows in the directions, and bounds on the squared lengths of what is left out."""
         if self.basis is None:
-            whole = rounded(rows, unsigned)
-            return Outline(norms - slack, whole, whole)
+            return rows, 0
         heads = np.ascontiguousarray(pairwise(self.basis, rows, False))
-        head = rounded(heads, unsigned, np.maximum(norms - squared_lengths(heads), 0) + slack)
-        return Outline(norms - slack, head, rounded(rows, unsigned, multiple=PAIR_BYTES))
+        return heads, np.maximum(norms - squared_lengths(heads), 0) + self._slack * norms
 
 
 def _least_distances(

@@ -32,6 +32,11 @@ class Contest(NamedTuple):
     scale: float
     slack: float
 
+    def after(self, done: int) -> "Contest":
+        """Of the later rows, which it fills in place."""
+        names = "rows", "ids", "squares", "norms", "limits"
+        return self._replace(**{name: getattr(self, name)[done:] for name in names})
+
 
 def open_contest(
     rows: np.ndarray, centres: np.ndarray, norms: np.ndarray, scale: float = 1.0, places: int = 1

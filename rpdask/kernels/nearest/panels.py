@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.kernels.distances import LANES, pack
+from rpdask.kernels.distances import LANES, next_six, pack
 from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.lanes import (
     advance,
@@ -21,7 +21,10 @@ from rpdask.kernels.lanes import (
 )
 from rpdask.kernels.memory import CACHE_LINE, aligned_zeros
 from rpdask.kernels.nearest.byte_lanes import add_products, carry, negated
-from rpdask.kernels.nearest.rounding import RUN_WORDS, SHIFTS, rounded
+from rpdask.kernels.nearest.rounding import RUN_WORDS, SHIFTS, Rounded, rounded
+
+# Rows that stay in the first cache while a panel meets them.
+CACHED_ROWS = 24
 
 
 class Panels(NamedTuple):
@@ -40,11 +43,28 @@ class Panels(NamedTuple):
     def of(cls, vectors: np.ndarray, penalties: np.ndarray) -> "Panels":
         """Of float32 (slots, width) and (slots,), where the slots fill whole panels."""
         words, steps, doubts, _ = rounded(vectors, unsigned=False)
+        return cls.of_words(words, steps, doubts, penalties)
+
+    @classmethod
+    def of_words(
+        cls, words: np.ndarray, steps: np.ndarray, doubts: np.ndarray, penalties: np.ndarray
+    ) -> "Panels":
+        """Of vectors that are `rounded` to signed bytes."""
         count, width = len(words) // LANES, words.shape[1]
         packed = aligned_zeros((count, width, LANES), np.int32)
         starts = aligned_zeros((count, -(-width // RUN_WORDS), LANES), np.int32)
         _pack_all(words, packed, starts)
         return cls(packed, starts, 2 * steps, 2 * doubts, penalties)
+
+
+def filled_panels(vectors: np.ndarray, penalties: np.ndarray, left_out: Any = 0) -> Panels:
+    """As `Panels.of`, for any number of vectors. `left_out` is as in `rounded`."""
+    spare, (words, steps, doubts, _) = (0, -len(vectors) % LANES), rounded(vectors, False, left_out)
+    words, penalties = (
+        np.pad(words, (spare, (0, 0))),
+        np.pad(penalties, spare, constant_values=np.inf),
+    )
+    return Panels.of_words(words, np.pad(steps, spare), np.pad(doubts, spare), penalties)
 
 
 @kernel
@@ -90,6 +110,21 @@ def greatest_scores(panels: Panels, panel: int, products: Any, step: float, doub
     products = like(panels.steps, products) * load(panels.steps, slot, LANES)
     margins = load(panels.doubts, slot, LANES) * doubt - load(panels.penalties, slot, LANES)
     return multiply_add(products, step, margins)
+
+
+@kernel
+def score_all(arrays: Rounded, start: int, stop: int, centres: Panels, scores: np.ndarray) -> None:
+    """`greatest_scores` of these unsigned rows, in float32 (stop - start or more, slots)."""
+    rows, panels, (out,) = pointers(arrays), pointers(centres), pointers((scores,))
+    width, slots = arrays.words.shape[1], scores.shape[1]
+    for panel in range(slots // LANES):
+        for row in range(start, stop, 6):
+            ids = next_six(row, stop)
+            products = six_products(panels, panel, rows.words, width, ids)
+            for i in range(6):
+                step, doubt = rows.steps[ids[i]], rows.doubts[ids[i]]
+                bounds = greatest_scores(panels, panel, products[i], step, doubt)
+                store(out, (ids[i] - start) * slots + panel * LANES, bounds)
 
 
 @helper

@@ -28,12 +28,18 @@ from rpdask.kernels.lanes import (
 )
 from rpdask.kernels.nearest.byte_lanes import count_bits
 from rpdask.kernels.nearest.exact import Contest, enter
-from rpdask.kernels.nearest.panels import Panels, fetch, greatest_scores, six_products
+from rpdask.kernels.nearest.panels import (
+    CACHED_ROWS,
+    Panels,
+    fetch,
+    greatest_scores,
+    score_all,
+    six_products,
+)
+from rpdask.kernels.nearest.rounding import Rounded
 
 # Scores that are kept at a time: those of enough rows that many share a home.
 _SCORES = 2**21
-# Rows that stay in the first cache while a panel of means meets them.
-_CACHED_ROWS = 48
 # Visits that wait to be sorted, for each group: enough to repay fetching it.
 _WAITING = 256
 # Halvings in search of the score that few enough groups reach.
@@ -57,17 +63,6 @@ class Layout(NamedTuple):
     longest: int
 
 
-class Rows(NamedTuple):
-    """In standard coordinates."""
-
-    # float32 (rows, width).
-    values: np.ndarray
-    # As in Rounded, of unsigned bytes.
-    words: np.ndarray
-    steps: np.ndarray
-    doubts: np.ndarray
-
-
 class Effort(NamedTuple):
     """How far a row looks. The default is sure to find the nearest."""
 
@@ -89,15 +84,19 @@ class _Visits(NamedTuple):
 
 @kernel
 def probe(
-    rows: Rows,
+    points: np.ndarray,
+    rows: Rounded,
     layout: Layout,
     means: Panels,
     centres: Panels,
     effort: Effort,
     contest: Contest,
 ) -> tuple[int, int]:
-    """Fill in the contest. Returns the number of slots scanned, and of centres measured."""
-    count, (groups, padded) = len(rows.values), layout.walls.shape
+    """Fill in the contest. Returns the number of slots scanned, and of centres measured.
+
+    `points` are float32 (rows, width) in standard coordinates, and `rows` their unsigned bytes.
+    """
+    count, (groups, padded) = len(points), layout.walls.shape
     most_visits = min(effort.most_visits, groups)
     batch, room = min(count, _SCORES // padded), min(count * most_visits, _WAITING * groups)
     waiting, ordered = _new_visits(room), _new_visits(room)
@@ -105,19 +104,29 @@ def probe(
     scores, places = np.empty((batch, padded), np.float32), np.empty(groups + 1, np.intp)
     spare = np.empty((6, layout.longest), np.float32)
     work, listed = np.zeros(2, np.intp), 0
+    (values, out), groups_at = pointers((points, scores)), pointers(layout)
     for first in range(0, count, batch):
-        valid = _find_homes(rows, first, layout, means, contest, scores, found)
+        valid, end = 0, min(first + batch, count)
+        for row in range(first, end):
+            if (row - first) % CACHED_ROWS == 0:
+                score_all(rows, row, min(row + CACHED_ROWS, end), means, scores[row - first :])
+            if not np.isnan(contest.norms[row]):
+                all_means = advance(out, (row - first) * padded)
+                home = _place_of(largest(_peaks(all_means, padded)), all_means, padded)
+                found.rows[valid], found.groups[valid] = row, home
+                found.squares[valid] = _to_mean(values, row, groups_at.means, home, contest.width)
+                valid += 1
         _sort(found, valid, places, homes)
-        _visit(rows, layout, centres, homes, valid, contest, spare, work)
+        _visit(points, rows, layout, centres, homes, valid, contest, spare, work)
         for i in range(valid):
             ahead = min(i + 1, valid - 1)
-            fetch(pointers((scores,))[0], homes.rows[ahead] - first, padded)
+            fetch(out, homes.rows[ahead] - first, padded)
             if homes.groups[ahead] != homes.groups[i]:
-                fetch(pointers(layout).walls, homes.groups[ahead], padded)
-                fetch(pointers(layout).slopes, homes.groups[ahead], padded)
+                fetch(groups_at.walls, homes.groups[ahead], padded)
+                fetch(groups_at.slopes, homes.groups[ahead], padded)
             if listed + most_visits > room:
                 _sort(waiting, listed, places, ordered)
-                _visit(rows, layout, centres, ordered, listed, contest, spare, work)
+                _visit(points, rows, layout, centres, ordered, listed, contest, spare, work)
                 listed = 0
             row = homes.rows[i]
             caution = effort.caution if contest.limits[row] <= effort.familiar else 1.0
@@ -128,48 +137,13 @@ def probe(
             cut = _choose(own, layout, homes.groups[i], beyond, reach, most_visits)
             listed = _list(own, cut, row, least, waiting, listed, listed + most_visits)
     _sort(waiting, listed, places, ordered)
-    _visit(rows, layout, centres, ordered, listed, contest, spare, work)
+    _visit(points, rows, layout, centres, ordered, listed, contest, spare, work)
     return work[0], work[1]
 
 
 @helper
 def _new_visits(room: int) -> _Visits:
     return _Visits(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.float32))
-
-
-@helper
-def _find_homes(
-    arrays: Rows,
-    first: int,
-    layout: Layout,
-    means: Panels,
-    contest: Contest,
-    scores: np.ndarray,
-    homes: _Visits,
-) -> int:
-    """Score every mean for the rows from `first` on, and list the homes of the valid ones."""
-    rows, panels = pointers(arrays), pointers(means)
-    out, centres = pointers((scores, layout.means))
-    (count, width), padded, valid = arrays.words.shape, scores.shape[1], 0
-    end = min(first + len(scores), count)
-    for start in range(first, end, _CACHED_ROWS):
-        stop = min(start + _CACHED_ROWS, end)
-        for panel in range(padded // LANES):
-            for row in range(start, stop, 6):
-                ids = next_six(row, stop)
-                products = six_products(panels, panel, rows.words, width, ids)
-                for i in range(6):
-                    step, doubt = rows.steps[ids[i]], rows.doubts[ids[i]]
-                    bounds = greatest_scores(panels, panel, products[i], step, doubt)
-                    store(out, (ids[i] - first) * padded + panel * LANES, bounds)
-        for row in range(start, stop):
-            if not np.isnan(contest.norms[row]):
-                own = advance(out, (row - first) * padded)
-                home = _place_of(largest(_peaks(own, padded)), own, padded)
-                homes.rows[valid], homes.groups[valid] = row, home
-                homes.squares[valid] = _to_mean(rows.values, row, centres, home, contest.width)
-                valid += 1
-    return valid
 
 
 @helper
@@ -265,7 +239,8 @@ def _sort(waiting: _Visits, count: int, counts: np.ndarray, ordered: _Visits) ->
 
 @kernel
 def _visit(
-    row_arrays: Rows,
+    points: np.ndarray,
+    row_arrays: Rounded,
     layout_arrays: Layout,
     centres: Panels,
     visit_arrays: _Visits,
@@ -277,7 +252,8 @@ def _visit(
     """Enter the centres that bytes cannot rule out, for up to six visits to a group at a time."""
     rows, layout, panels = pointers(row_arrays), pointers(layout_arrays), pointers(centres)
     visits, contest = pointers(visit_arrays), pointers(contest_arrays)
-    (scores,), width, room = pointers((spare,)), row_arrays.words.shape[1], spare.shape[1]
+    values, scores = pointers((points, spare))
+    width, room = row_arrays.words.shape[1], spare.shape[1]
     at = scanned = measured = 0
     while at < count:
         group, stop = visits.groups[at], at + 1
@@ -303,7 +279,7 @@ def _visit(
             row, own = who[i], advance(scores, (i - at) * room)
             if first_reaching(_peaks(own, slots), visits.squares[i] - contest.limits[row]) == LANES:
                 continue
-            to_mean = _to_mean(rows.values, row, layout.means, group, contest.width)
+            to_mean = _to_mean(values, row, layout.means, group, contest.width)
             # The likeliest first, since each may rule out the rest.
             for _ in range(slots):
                 best = largest(_peaks(own, slots))
