@@ -10,14 +10,14 @@ import numpy as np
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT, label_few
-from rpdask.kernels.memory import slices
 from rpdask.kernels.nearest.exact import UNDERFLOW, Contest, open_contest, remeasure, settle
 from rpdask.kernels.nearest.probing import Effort
 from rpdask.nearest.index import Index, group_count, grouping_pays
 from rpdask.nearest.ranking import two_nearest
 from rpdask.nearest.scaling import Scaler, squared_lengths
 from rpdask.nearest.screens import TRIAL_ROWS, Screen, most_directions, screening_pays, second_look
-from rpdask.nearest.tiles import TILE_VALUES, DenseTile, Tile, expanded_distances, tiles
+from rpdask.nearest.sparse import SparseCentres, is_wide_sparse, on_used_columns
+from rpdask.nearest.tiles import DenseTile, Tile, tiles
 
 # Finding the centres' directions or groups costs as much as ranking this many rows for each.
 _ROWS_FOR_A_DIRECTION = _ROWS_FOR_A_GROUP = 8
@@ -54,8 +54,9 @@ def _once(make: Callable[["Centres"], _Form]) -> Callable[["Centres"], _Form]:
 class Centres:
     """Each form of the centres is made on first use, in the process that needs it."""
 
-    def __init__(self, centres: np.ndarray, cosine: bool = False) -> None:
-        self.given, self.cosine = centres, cosine
+    def __init__(self, centres: np.ndarray, cosine: bool = False, columns: Any = None) -> None:
+        """With `columns`, centres are given on those alone, and serve only wide sparse rows."""
+        self.given, self.cosine, self.columns = centres, cosine, columns
         self.is_grouped = grouping_pays(*centres.shape)
         self._forms: dict[str, Any] = {}
         self._making, self._trial, self._rows_seen = threading.RLock(), threading.Lock(), 0
@@ -63,11 +64,12 @@ class Centres:
         self._walls_pay: bool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Centres, (self.given, self.cosine)
+        return Centres, (self.given, self.cosine, self.columns)
 
     def tiles(self, block: Any) -> Iterator[tuple[slice, Tile]]:
-        """A dense or sparse block, in the pieces that `nearest` and `distances` take."""
-        return tiles(block, self._scaler())
+        """A dense or sparse block, in the pieces that `nearest` takes."""
+        unscaled = Scaler(np.empty(0), 1.0, self.cosine)
+        return tiles(block, unscaled if is_wide_sparse(block) else self._scaler())
 
     def nearest(self, tile: Tile, exact: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Labels, and float64 squared distances to those centres.
@@ -76,17 +78,14 @@ class Centres:
         at nearby groups of centres only. Either way, no row's result depends on the others.
         """
         if not isinstance(tile, DenseTile):
-            count, step = tile.raw.shape[0], max(1, 2 * TILE_VALUES // len(self.given))
-            labels, squares = np.empty(count, np.int32), np.empty(count)
-            for part in slices(count, step):
-                distances = expanded_distances(tile.raw[part], self._columns())
-                labels[part], squares[part] = distances.argmin(axis=1), distances.min(axis=1)
-            return labels, squares
+            return self._sparse().nearest(tile.raw)
         is_exact = exact or not self.is_grouped
         return self._nearest(tile, Effort() if is_exact else self._label_effort())
 
-    def near(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def near(self, points: Any) -> tuple[np.ndarray, np.ndarray]:
         """As `nearest`, for the fit's own float32 points, of which a few in a hundred may miss."""
+        if not isinstance(points, np.ndarray):
+            return self._sparse().nearest(points)
         if not (self.is_grouped or screening_pays(*self.given.shape)):
             ids, distances = two_nearest(points, self.given)
             return ids[:, 0], np.maximum(distances[:, 0], 0)
@@ -103,14 +102,17 @@ class Centres:
         floats = rows if rows.dtype == np.float32 else rows.astype(np.float64)
         return labels if label_few(frozen(floats), self.given, labels) else None
 
-    def distances(self, tile: Tile) -> np.ndarray:
-        """Squared, to every centre."""
-        if not isinstance(tile, DenseTile):
-            return expanded_distances(tile.raw, self._columns())
-        with np.errstate(over="ignore"):
-            rows = tile.raw - self._scaler().origin
-            squares = expanded_distances(rows, self._shifted().T)
-            remeasure(tile.raw, frozen(self.given), _CANCELLATION * squared_lengths(rows), squares)
+    def distances(self, rows: Any) -> np.ndarray:
+        """Squared, to every centre, from the `raw` rows of a tile or the fit's sparse points."""
+        if not isinstance(rows, np.ndarray):
+            return np.concatenate([squares for _, squares in self._sparse().distances(rows)])
+        with np.errstate(over="ignore", invalid="ignore"):
+            points, (centres, norms) = rows - self._scaler().origin, self._shifted()
+            squares, lengths = points @ centres.T, squared_lengths(points)
+            squares *= -2
+            squares += lengths[:, None]
+            squares += norms
+        remeasure(frozen(rows), frozen(self.given), _CANCELLATION * lengths, squares)
         return squares
 
     def _nearest(self, tile: Any, effort: Effort) -> tuple[np.ndarray, np.ndarray]:
@@ -170,12 +172,15 @@ class Centres:
         return Scaler.around(self.given, self.cosine)
 
     @_once
-    def _shifted(self) -> np.ndarray:
-        return self.given - self._scaler().origin
+    def _shifted(self) -> tuple[np.ndarray, np.ndarray]:
+        centres = self.given - self._scaler().origin
+        return centres, squared_lengths(centres)
 
     @_once
-    def _columns(self) -> np.ndarray:
-        return np.ascontiguousarray(self.given.T, np.float64)
+    def _sparse(self) -> SparseCentres:
+        if self.columns is None:
+            return SparseCentres(*on_used_columns(self.given))
+        return SparseCentres(self.given, self.columns)
 
     @_once
     def _standard(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Wide sparse rows, at a cost in their non-zeros and never in their width."""
 
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ from rpdask.kernels.memory import slices
 
 # Narrower sparse rows are quicker through the dense kernels.
 _DENSE_WIDTH = 1024
-# Distances held at a time.
-_DISTANCES = 2**19
+# Distances held at a time, so that they stay in the cache.
+_DISTANCES = 2**16
+# |x|^2 - 2 x.c + |c|^2 loses the other columns beside one that dwarfs them, such as a date. So up
+# to this many columns are subtracted directly, if they reach this multiple of the next greatest.
+_DIRECT_COLUMNS, _DWARFING = 16, 100
 # A non-zero reads a table that is far from the core, at this cost in multiply-adds of a GEMM.
 _TABLE_COST = 8
 
@@ -81,13 +84,6 @@ def used_columns(rows: Any) -> np.ndarray:
     return np.flatnonzero(is_used)
 
 
-def on_columns(rows: Any, columns: np.ndarray) -> Any:
-    """The rows on these sorted columns, and one last column for all the others."""
-    places = np.full(rows.shape[1], len(columns), np.int32)
-    places[columns] = np.arange(len(columns))
-    return csr(rows.data, places[rows.indices], rows.indptr, len(columns) + 1)
-
-
 def sums_by_label(rows: Any, labels: np.ndarray, weights: np.ndarray, count: int) -> Any:
     """The weighted float64 sum of the rows with each label, still sparse."""
     members = csr(weights.astype(np.float64), labels, np.arange(len(labels) + 1), count)
@@ -121,40 +117,45 @@ def _orthonormal(vectors: np.ndarray) -> np.ndarray:
     return vectors @ (rotation * factors)[:, ::-1].astype(np.float32)
 
 
+def on_used_columns(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Dense centres less the columns in which all are zero, and the columns that are left."""
+    is_used = centres.any(axis=0)
+    is_used[0] = True  # So that some column is left.
+    return centres[:, is_used], np.flatnonzero(is_used)
+
+
 class SparseCentres:
-    """Centres for sparse rows. With `columns`, they are given on those alone and zero elsewhere."""
+    """The form of `Centres` for sparse rows. They are given on `columns`, and zero elsewhere."""
 
-    def __init__(self, centres: np.ndarray, columns: np.ndarray | None = None) -> None:
-        self._centres, self._given_columns = centres, columns
+    def __init__(self, centres: np.ndarray, columns: np.ndarray) -> None:
+        self._table, self._columns = np.ascontiguousarray(centres.T), columns
+        peaks = np.maximum(self._table.max(axis=1), -self._table.min(axis=1))
+        usual = np.sort(np.append(peaks, np.zeros(_DIRECT_COLUMNS)))[-_DIRECT_COLUMNS - 1]
+        self._is_direct = peaks > _DWARFING * usual
+        terms = self._table, self._table, ~self._is_direct
+        self._lengths = np.einsum("ij,ij,i->j", *terms, dtype=np.float64)
 
-    def distances(self, rows: Any) -> np.ndarray:
-        """Squared, to every centre, in the rows' type."""
-        return self._distances(on_columns(rows, self._form[0]), sparse_norms(rows))
+    def distances(self, rows: Any) -> Iterator[tuple[slice, np.ndarray]]:
+        """Squared, to every centre, in the rows' type, for a few rows at a time."""
+        places, is_direct = np.full(rows.shape[1], -1, np.int32), self._is_direct
+        places[self._columns] = np.arange(len(self._columns))
+        places, direct = places[rows.indices], rows[:, self._columns[is_direct]].toarray()
+        values = np.where(np.append(is_direct, False)[places], 0, rows.data)
+        norms = row_sums(rows, np.square(values, dtype=np.float64))
+        pointers = rows.indptr.astype(np.int64)
+        entries = frozen(np.maximum(places, 0)), frozen(np.where(places < 0, 0, -2 * values))
+        for part in slices(len(norms), max(1, _DISTANCES // len(self._lengths))):
+            squares = np.empty((part.stop - part.start, len(self._lengths)), rows.dtype)
+            multiply((frozen(pointers[part.start :]), *entries), frozen(self._table), squares)
+            squares += self._lengths
+            squares += norms[part, None]
+            for ours, theirs in zip(direct[part].T, self._table[is_direct], strict=True):
+                squares += np.subtract.outer(ours, theirs) ** 2
+            yield part, np.maximum(squares, 0, out=squares)
 
     def nearest(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Labels and squared distances."""
-        norms, rows = sparse_norms(rows), on_columns(rows, self._form[0])
-        labels, squares = np.empty(len(norms), np.int32), np.empty(len(norms))
-        for part in slices(len(norms), max(1, _DISTANCES // len(self._centres))):
-            distances = self._distances(rows[part], norms[part])
-            labels[part], squares[part] = distances.argmin(axis=1), distances.min(axis=1)
-        return labels, squares
-
-    def _distances(self, rows: Any, norms: np.ndarray) -> np.ndarray:
-        _, table, lengths = self._form
-        distances = product(rows, table)
-        distances *= -2
-        distances += lengths
-        distances += norms[:, None]
-        return np.maximum(distances, 0, out=distances)
-
-    @cached_property
-    def _form(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The columns in use, the centres' table on them, and the centres' squared lengths."""
-        centres, given = self._centres, self._given_columns
-        used = np.flatnonzero(centres.any(axis=0))
-        table = np.zeros((len(used) + 1, len(centres)), centres.dtype)
-        for part in slices(len(used), max(1, _DISTANCES // len(centres))):
-            table[part] = centres[:, used[part]].T
-        lengths = np.einsum("ij,ij->j", table, table, dtype=np.float64)
-        return used if given is None else given[used], table, lengths
+        labels, least = np.empty(rows.shape[0], np.int32), np.empty(rows.shape[0])
+        for part, squares in self.distances(rows):
+            labels[part] = squares.argmin(axis=1)
+            least[part] = squares[np.arange(len(squares)), labels[part]]
+        return labels, least

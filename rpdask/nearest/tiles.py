@@ -10,7 +10,7 @@ from rpdask.kernels.distances import pairwise
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT
 from rpdask.kernels.memory import padded, slices
-from rpdask.nearest.scaling import Scaler, as_floats, squared_lengths
+from rpdask.nearest.scaling import Scaler, as_floats
 from rpdask.nearest.sparse import csr, folded, is_wide_sparse, product, row_sums, sparse_norms
 
 # A tile and its standard form stay in a core's cache.
@@ -105,14 +105,3 @@ def valid_rows(rows: Any, cosine: bool) -> tuple[Any, np.ndarray]:
     if not valid.all():
         values[np.repeat(~valid, counts)] = 0
     return csr(values, rows.indices, rows.indptr, rows.shape[1]), valid
-
-
-def expanded_distances(rows: Any, columns: np.ndarray) -> np.ndarray:
-    """Squared distances as |x|^2 - 2 x.c + |c|^2, which float64 can afford."""
-    lengths = squared_lengths(rows) if isinstance(rows, np.ndarray) else (rows * rows).sum(axis=1)
-    with np.errstate(invalid="ignore"):
-        distances = rows @ columns
-        distances *= -2
-        distances += lengths[:, None]
-        distances += squared_lengths(columns.T)
-    return np.maximum(distances, 0, out=distances)

@@ -97,7 +97,5 @@ def test_neighbours_inside_small_tight_groups_and_among_equals():
 def test_distances_where_the_expansion_cancels():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(220, 8)) + 1e8 * (rng.random((220, 1)) < 0.4)
-    centres = Centres(values[:20])
-    ((_, tile),) = centres.tiles(values)
     expected = cdist(values, values[:20], "sqeuclidean")
-    np.testing.assert_allclose(centres.distances(tile), expected, rtol=1e-11)
+    np.testing.assert_allclose(Centres(values[:20]).distances(values), expected, rtol=1e-11)

@@ -15,6 +15,7 @@ from rpdask.graphs.events import emit
 from rpdask.graphs.executor import over, threads
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import float_type
+from rpdask.nearest.sparse import is_wide_sparse, on_used_columns
 from rpdask.nearest.tiles import Tile
 
 # Of inexact labels, about so many are checked, which tells their agreement to a tenth of a percent.
@@ -57,16 +58,18 @@ class _Tally(NamedTuple):
 class Labeller:
     """A model, made ready for blocks of rows. `start` is a block's first row."""
 
-    def __init__(self, model: Model, rows: int = 0) -> None:
-        """Given the number of `rows` to come, it checks a sample of any inexact labels."""
-        self.settings = model.settings
-        self.centres = Centres(
-            np.array(model.centers, order="C"), model.settings.metric == "cosine"
-        )
+    def __init__(self, model: Model, rows: da.Array | None = None) -> None:
+        """Made for these `rows` alone, it checks a sample of any inexact labels."""
+        self.settings, centres, columns = model.settings, np.ascontiguousarray(model.centers), None
+        if rows is not None and is_wide_sparse(rows._meta, centres.shape[1]):
+            centres, columns = on_used_columns(centres)
+        self.centres = Centres(centres, model.settings.metric == "cosine", columns)
         self.radii = score_radii(model.radii, model.masses)
         self.outlier_limit = model.outlier_limit
         self._is_exact = model.settings.exact_labels or not self.centres.is_grouped
-        self._checked_share = 0 if self._is_exact or not rows else _CHECKED_ROWS / rows
+        self._checked_share = (
+            0 if self._is_exact or rows is None else _CHECKED_ROWS / (len(rows) or 1)
+        )
 
     def label(self, start: int, block: Any, weights: np.ndarray | None = None) -> tuple[Any, ...]:
         """A block's labels, distances, scores and tally."""
@@ -120,7 +123,7 @@ class Labeller:
         out = np.empty((block.shape[0], len(self.radii)), float_type(block.dtype))
         for part, tile in self.centres.tiles(block):
             bad = self._invalid(start + part.start, tile)
-            out[part] = np.sqrt(self.centres.distances(tile))
+            out[part] = np.sqrt(self.centres.distances(tile.raw))
             out[part][bad] = np.nan
         return (out,)
 
@@ -156,7 +159,7 @@ def centre_distances(rows: da.Array, model: Model) -> da.Array:
 
 def _labeller(rows: da.Array, model: Model) -> Any:
     require_width(int(rows.shape[1]), model.centers.shape[1])
-    return shared(Labeller(model, int(rows.shape[0])), "rpdask-model")
+    return shared(Labeller(model, rows), "rpdask-model")
 
 
 def _label(start: int, block: Any, weights: Any, labeller: Labeller) -> tuple[Any, ...]:

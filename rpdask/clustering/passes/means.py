@@ -12,7 +12,7 @@ from rpdask.kernels.memory import slices
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.neighbours import nearest_neighbours
 from rpdask.nearest.scaling import Scaler, squared_lengths
-from rpdask.nearest.sparse import SparseCentres, used_columns
+from rpdask.nearest.sparse import used_columns
 from rpdask.nearest.tiles import TILE_VALUES
 
 
@@ -139,6 +139,6 @@ def _unsaved(checked: Checked, centres: np.ndarray, columns: np.ndarray) -> floa
         wide = centres.astype(np.float64)
         own, least = (residuals(rows, wide, each.astype(np.int32)) for each in (labels, best))
     else:
-        squares = SparseCentres(centres, columns).distances(rows)
+        squares = Centres(centres, columns=columns).distances(rows)
         own, least = squares[np.arange(len(labels)), labels], squares.min(axis=1)
     return float(weights @ np.maximum(own - least, 0) / (weights @ own or 1))

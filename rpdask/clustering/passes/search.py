@@ -25,7 +25,7 @@ from rpdask.graphs.progress import SECONDS_BETWEEN_EVENTS
 from rpdask.hashing.counts import densities
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import squared_lengths
-from rpdask.nearest.sparse import SparseCentres, folded, product, sparse_directions, used_columns
+from rpdask.nearest.sparse import folded, product, sparse_directions, used_columns
 from rpdask.nearest.tiles import DenseTile
 
 # Past this many clusters, sending the sample's labels costs less than finding them again.
@@ -228,7 +228,7 @@ class _Searched:
             init = self.plan.scaler.standard(init).astype(np.float32)
             columns = np.union1d(columns, np.flatnonzero(init.any(axis=0)))
         if init is not None and len(init) == settings.n_clusters:
-            rough, labels = Solution(None, np.empty(0)), SparseCentres(init).nearest(rows)[0]
+            rough, labels = Solution(None, np.empty(0)), Centres(init).near(rows)[0]
         else:
             sketched = None if init is None else folded(init, self.basis.shape[1]) @ self.basis.T
             rough = self._solution(settings, sketched, init is not None, search)

@@ -20,7 +20,7 @@ from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import squared_lengths
-from rpdask.nearest.sparse import SparseCentres, stacked, sums_by_label
+from rpdask.nearest.sparse import stacked, sums_by_label
 from rpdask.nearest.tiles import Tile, tiles
 
 
@@ -84,8 +84,8 @@ class Assigner:
         """For each k. `first` is the number of the tile's first row."""
         basis, placed, sketches = self.plan.basis, [], None
         for found, centres in zip(self.searches, self._prepared, strict=True):
-            if isinstance(centres, SparseCentres):
-                placed.append(Placed(*centres.nearest(tile.standard)))
+            if self.plan.sizes.sparse:
+                placed.append(Placed(*centres.near(tile.standard)))
                 continue
             points, outside = tile.standard, np.zeros(1)
             if centres.given.shape[1] < points.shape[1]:
@@ -101,7 +101,7 @@ class Assigner:
     @cached_property
     def _prepared(self) -> list[Any]:
         if self.plan.sizes.sparse:
-            return [SparseCentres(found.centres, found.columns) for found in self.searches]
+            return [Centres(found.centres, columns=found.columns) for found in self.searches]
         # A few centres are cheaper to lift to full width than all rows are to sketch.
         basis, sketched = self.plan.basis, list(filter(self.is_sketch, self.searches))
         lifts = sum(len(found.centres) for found in sketched) <= len(basis)
