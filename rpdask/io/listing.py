@@ -14,8 +14,8 @@ _BY_SUFFIX = {
 # As often notes or settings as data, so they do not make a folder of other files ambiguous.
 _VAGUE_SUFFIXES = (".txt", ".json")
 _NOTES = re.compile(
-    r"readme|licen[cs]e|notice|change|citation|notes|requirements|checksum|(md5|sha\d*)sum"
-    r"|meta|manifest|config|schema|info|stats",
+    r"readme|licen[cs]e|notice\b|changelog|citation\b|requirements|checksum|(md5|sha\d*)sum"
+    r"|(changes|notes|meta|metadata|manifest|config|schema|info|stats)(\.[a-z]|$)",
     re.IGNORECASE,
 )
 # What follows the suffix of a file that was packed or split.
@@ -40,6 +40,8 @@ def files_to_read(
     kind = stated or _one_format(name, named, below)
     if kind == "parquet":
         _refuse_parts_of_tables(below)
+    if kind == "arrow":
+        _refuse_caches(below)
     return kind, [
         file
         for source, files in listed
@@ -104,7 +106,7 @@ def _data_files(
     if not sure:
         raise ValueError(f"{source} holds no {kind} files")
     paths, stems = {file.path for file in sure}, {_stem(file) for file in sure}
-    series = {_series(stem) for stem in stems}
+    series = set(map(_series, sure))
     for file in files:
         # A file with the stem of a data file describes it, or is a copy.
         if file.path in paths or _stem(file) in stems or not _may_be_data(file, kind, series):
@@ -119,12 +121,12 @@ def _data_files(
 
 
 def _stem(file: Location) -> str:
-    """Its name without suffixes. The number in part.0.parquet is none."""
-    return re.sub(r"(\.[A-Za-z]\w*)+$", "", file.basename)
+    """Its path without suffixes. The number in part.0.parquet is none."""
+    return re.sub(r"(\.[A-Za-z]\w*)+$", "", file.path)
 
 
-def _series(stem: str) -> str:
-    return re.sub(r"\d+", "0", stem)
+def _series(file: Location) -> str:
+    return re.sub(r"\d+", "0", _stem(file).rpartition("/")[2])
 
 
 def _may_be_data(file: Location, kind: str, series: set[str]) -> bool:
@@ -137,7 +139,7 @@ def _may_be_data(file: Location, kind: str, series: set[str]) -> bool:
         return False
     numbered = any(map(str.isdigit, first))
     return kind in map(_BY_SUFFIX.get, suffixes) or (
-        numbered and (not suffixes or _series(_stem(file)) in series)
+        (numbered and not suffixes) or _series(file) in series
     )
 
 
@@ -153,4 +155,13 @@ def _refuse_parts_of_tables(files: list[Location]) -> None:
             raise ValueError(
                 f"{file} is part of a {tables[0]} table, whose files also hold deleted rows; "
                 f"{remedy}, or list the files to read"
+            )
+
+
+def _refuse_caches(files: list[Location]) -> None:
+    for file in files:
+        if file.basename.startswith("cache-") and file.sibling("dataset_info.json").exists():
+            raise ValueError(
+                f"{file} is a cache of a Hugging Face data set, and may repeat its rows; "
+                "give the data set's folder, or leave it out with a glob"
             )

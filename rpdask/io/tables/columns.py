@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rpdask.io.options import ReadOptions
 from rpdask.io.tables import ids, printed, vectors
+from rpdask.io.tables.csv.numerals import is_number_like
 from rpdask.io.tables.ids import Key
 from rpdask.io.tables.vectors import Shape, element_type, has_lists, is_list, is_number, is_text
 
@@ -19,7 +21,13 @@ SAMPLE_ROWS = 256
 _CELLS_TO_TRY = 16
 # A digest such as SHA-256 has up to this many bytes. Longer runs of one length are packed numbers.
 _DIGEST_BYTES = 32
-_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9+/]{86,}={0,2}")
+# Bytes in base64 or in hexadecimal digits, longer than any digest, and bits.
+_PACKED = re.compile(
+    r"(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9+/]{86,}={0,2}|(?i:(\\x|0x)?[0-9a-f]{130,})|[01]+"
+)
+_VECTOR_NAME = re.compile(r"(?i)(.*[\W_])?(embeddings?|emb|vec)|vectors?")
+# Numeric columns may as well be the features where they outnumber a list's values by this much.
+_OUTNUMBERED = 4
 
 
 @dataclass(frozen=True)
@@ -146,31 +154,48 @@ def _is_bytes(kind: pa.DataType) -> bool:
 
 def _needs_sample(kind: pa.DataType) -> bool:
     nested = element_type(kind) is not None and not _is_scalar(kind)
-    return nested or is_text(kind) or _is_bytes(kind) or has_lists(kind, is_text)
+    return nested or is_text(kind) or _is_bytes(kind) or has_lists(kind, is_text, listed=True)
 
 
 def _default_features(columns: Columns, free: list[str], samples: dict[str, pa.Array]) -> list[str]:
     numbers = [column for column in free if is_number(columns.kind(column))]
     others = [column for column in free if not is_number(columns.kind(column))]
     sure = [c for c in others if holds_vectors(columns.kind(c), samples.get(c))]
-    found = sure or [column for column in others if _may_hold_vectors(columns.kind(column))]
+    found = sure or [c for c in others if may_hold_vectors(c, columns.kind(c), samples.get(c))]
     if len(found) > 1:
         raise ValueError(
             f"{columns.name} has several columns of vectors; "
             f"set columns to one of: {_listing(found)}"
         )
+    for column in () if found else others:
+        if is_text(columns.kind(column)) and _are_fractions(samples.get(column)):
+            raise ValueError(
+                f"{columns.name}: column {column!r} holds numbers as text; convert them, "
+                "or set columns to leave it out"
+            )
     if not found and not numbers:
         names = _listing(list(columns.kinds))
         raise ValueError(f"{columns.name} has no numeric feature columns among: {names}")
     if found and numbers:
         # A place printed as (48.1, 11.6) is not what a table of ten measurements is about.
         width = prod(_shape(columns, found[0], samples.get(found[0])))
-        if not sure or (is_text(columns.kind(found[0])) and width <= len(numbers)):
+        rivals = width if is_text(columns.kind(found[0])) else _OUTNUMBERED * width
+        if not sure or rivals <= len(numbers):
             raise ValueError(
                 f"{columns.name} has vectors in {found[0]!r} and numbers in {_listing(numbers)}; "
                 "set columns to the features"
             )
     return found or numbers
+
+
+def _some(sample: pa.Array | None) -> list[Any]:
+    return sample[:: -(-len(sample) // _CELLS_TO_TRY)].to_pylist() if sample else []
+
+
+def _are_fractions(sample: pa.Array | None) -> bool:
+    """Whole numbers are kept as text on purpose, as codes."""
+    numbers = list(filter(is_number_like, cells := _some(sample)))
+    return 2 * len(numbers) > len(cells) and any("." in cell for cell in numbers)
 
 
 def holds_vectors(kind: pa.DataType, sample: pa.Array | None) -> bool:
@@ -182,14 +207,13 @@ def holds_vectors(kind: pa.DataType, sample: pa.Array | None) -> bool:
         return True
     if vectors.is_spark(kind) or _holds_fractions(kind):
         return True
-    if not sample:
+    if not (cells := _some(sample)):
         return False
-    cells = sample[:_CELLS_TO_TRY].to_pylist()
     if is_list(kind) and is_text(inner):
         return printed.looks_like_vectors([str(cell) for cell in cells if "." in str(cell)])
     if is_text(kind) and printed.looks_like_vectors(cells):
         return True
-    packed = _is_bytes(kind) or (is_text(kind) and all(map(_BASE64.fullmatch, cells)))
+    packed = _is_bytes(kind) or (is_text(kind) and all(map(_PACKED.fullmatch, cells)))
     return packed and {len(cell) for cell in cells} == {max(len(cells[0]), _DIGEST_BYTES + 1)}
 
 
@@ -203,9 +227,23 @@ def _holds_fractions(kind: pa.DataType) -> bool:
     return any(_holds_fractions(kind.field(i).type) for i in range(kind.num_fields))
 
 
-def _may_hold_vectors(kind: pa.DataType) -> bool:
-    """Numbers in a shape that holds other facts as often, such as a box or offsets into a text."""
-    return has_lists(kind) or (pa.types.is_struct(kind) and element_type(kind) is not None)
+def may_hold_vectors(name: str, kind: pa.DataType, sample: pa.Array | None) -> bool:
+    """Whether a column might be the features: no reason to read it, but to refuse the table."""
+    # Such numbers are as often a box, or offsets into a text.
+    if has_lists(kind) or (pa.types.is_struct(kind) and element_type(kind) is not None):
+        return True
+    cells = _some(sample)
+    texts = [text for cell in cells for text in _texts_in(cell)]
+    # A quarter, since a text may quote a list, and a failed row may hold a message.
+    has_traces = 4 * sum(map(printed.may_be_vector, texts)) >= len(cells) > 0
+    return has_traces or bool(_VECTOR_NAME.fullmatch(name))
+
+
+def _texts_in(cell: Any) -> list[str]:
+    if isinstance(cell, dict | list):
+        inner = cell.values() if isinstance(cell, dict) else cell
+        return [text for each in inner for text in _texts_in(each)]
+    return [cell] if isinstance(cell, str) else []
 
 
 def _shape(columns: Columns, column: str, sample: pa.Array | None) -> Shape:
@@ -213,9 +251,9 @@ def _shape(columns: Columns, column: str, sample: pa.Array | None) -> Shape:
     for other in columns.kinds[column]:
         if _is_scalar(other) != _is_scalar(kind) and other != pa.null():
             raise ValueError(f"{where} holds {kind} in some rows and {other} in others")
-    if _is_scalar(kind):
+    if _is_scalar(kind) and not (kind == pa.null() and _VECTOR_NAME.fullmatch(column)):
         return ()
-    likely = holds_vectors(kind, sample) or _may_hold_vectors(kind)
+    likely = holds_vectors(kind, sample) or may_hold_vectors(column, kind, sample)
     try:
         if element_type(kind) is None and not (is_text(kind) and likely):
             raise ValueError(f"holds {kind}, not numbers")

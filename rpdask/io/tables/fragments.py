@@ -18,6 +18,7 @@ from rpdask.io.parts import Part, reading, stack
 from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of, require_columns
 from rpdask.io.tables.ids import UNNAMED_INDEX
 from rpdask.io.tables.table import Convert, Table
+from rpdask.io.tables.vectors import plain
 
 # Takes columns, rows from the start of a run, and a fitting batch length. Gives batches or tables.
 Read = Callable[[list[str], slice, int], Iterable[Any]]
@@ -89,6 +90,29 @@ def _read_extended(
         yield pa.table(columns)
 
 
+def _with_periods(fragment: Fragment) -> Fragment:
+    """pandas stores a period as its ordinal number. It reads as text here, such as 2024-01."""
+    schema, read = fragment.schema, fragment.read
+    has_any = b'"period[' in (schema.metadata or {}).get(b"pandas", b"")
+    for column in schema.pandas_metadata["columns"] if has_any else ():
+        name, dtype = column["field_name"], column["numpy_type"]
+        if dtype.startswith("period[") and name in schema.names:
+            schema = schema.set(schema.get_field_index(name), pa.field(name, pa.string()))
+            read = partial(_read_period, read, name, dtype)
+    return replace(fragment, schema=schema, read=read)
+
+
+def _read_period(read: Read, name: str, dtype: str, names: list[str], *args: Any) -> Iterator[Any]:
+    from pandas.api.types import pandas_dtype
+
+    for table in map(pa.table, read(names, *args)):
+        if name in names:
+            periods = pandas_dtype(dtype).__from_arrow__(plain(table[name]))
+            texts = pa.array(periods.astype(str), pa.string(), periods.isna())
+            table = table.set_column(names.index(name), name, texts)
+        yield table
+
+
 def _with_range_index(fragments: list[Fragment]) -> tuple[list[Fragment], tuple[str, ...]]:
     """pandas stores an evenly spaced index in the metadata alone. Also gives the index's levels."""
     ranges: list[dict[str, range]] = []
@@ -122,7 +146,7 @@ class Fragments(Table):
         self.in_memory = in_memory
         if not (fragments := [fragment for fragment in fragments if fragment.count]):
             raise ValueError(f"{name} has no rows")
-        self.stored, index = _with_range_index(fragments)
+        self.stored, index = _with_range_index(list(map(_with_periods, fragments)))
         schemas = [schema for schema, _ in groupby(fragment.schema for fragment in self.stored)]
         kinds = kinds_of((field.name, field.type) for schema in schemas for field in schema)
         if any(len(set(schema.names)) < len(schema) for schema in schemas):

@@ -14,9 +14,14 @@ from rpdask.io.tables.vectors import plain
 Key = tuple[str, ...]
 
 # id, ID, _id, user_id, "Customer ID", userId; not "grid" or "humid".
-_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^index$|^idx$)|[a-z](Id|ID)$")
-# What pandas calls an index without a name: in CSV, after reading that CSV, and in Parquet.
-_UNNAMED = re.compile(r"(Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__)?")
+_ID = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|idx|_?row[\W_]?(id|nr|no|number|names?))$)"
+    r"|[a-z](Id|ID)$"
+)
+# What an index without a name is called in CSV, once pandas or R has read that, and in Parquet.
+_UNNAMED = re.compile(
+    r"(Unnamed: 0(\.\d+)?|\.\.\.1|level_0|__index_level_\d+__|__null_dask_index__)?"
+)
 UNNAMED_INDEX = "__index_level_0__"
 
 
@@ -43,7 +48,8 @@ def repeats(table: pa.Table) -> bool:
     first = plain(table.column(0))
     if table.num_columns == 1 and pa.types.is_integer(first.type) and not first.null_count:
         # Many times quicker than hashing.
-        ordered = np.sort(first.to_numpy())
+        values = first.to_numpy()
+        ordered = values if (values[1:] > values[:-1]).all() else np.sort(values)
         return bool((ordered[1:] == ordered[:-1]).any())
     levels = (as_text(column).fill_null("").cast(pa.string()) for column in table.columns)
     return len(pc.binary_join_element_wise(*levels, "\0").unique()) < len(table)
@@ -88,7 +94,7 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return pc.coalesce(digits.cast(pa.large_string()), column.cast(pa.large_string()))
     if pa.types.is_fixed_size_binary(column.type):
         show = (lambda value: str(UUID(bytes=value))) if is_uuid else bytes.hex
-    elif column.type.num_fields:
+    elif column.type.num_fields or pa.types.is_duration(column.type):
         show = str
     else:
         try:

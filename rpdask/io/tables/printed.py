@@ -1,4 +1,4 @@
-"""Vectors printed as text, as Python, NumPy, PyTorch, R and SQL print them."""
+"""Vectors printed as text, as Python, NumPy, PyTorch, Julia, R and SQL print them."""
 
 import re
 from contextlib import suppress
@@ -10,9 +10,9 @@ from rpdask.io.tables.csv.numerals import MISSING, is_number_like
 
 ABSENT = [*MISSING, "[]", "()", "{}"]
 
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
 # The words of array([np.float32(1.5)], dtype=float32) and of tensor([1.5], device='cpu').
-_WORDS = r"(?s)\b[A-Za-z][\w.]*\(|,\s*[a-z_]+=.*"
+_WORDS = r"(?s)\b[A-Za-z][\w.]{0,40}[(\[]|,\s*[a-z_]+=.*"
 _GAPS = r"""[\[\](){},;|'"\s]+"""
 _HOLE = r"\b(?:None|null|NULL|NA)\b"
 # What a sparse vector, or one with decimal commas, shows. Either would be misread as a list.
@@ -24,8 +24,12 @@ _LEAST_BARE_INTEGERS = 8
 # A list inside other text, the start of one that commas cut up, and objects without their values.
 _TRACES = re.compile(
     rf"\[\s*(?:{_NUMBER}[,\s]+){{{_LEAST_BARE_INTEGERS - 1}}}|^\[+{_NUMBER}$"
-    r"|^<.*[Ss]parse.*(?:matrix|array)|^\[[FD]@|^b['\"](?:.{0,8}\\x\w\w){12}"
+    r"|^\{\d+:[-\d].*\}/\d+$|^<.*[Ss]parse.*(?:matrix|array)|^\[[FD]@|^b['\"](?:.{0,8}\\x\w\w){12}"
 )
+# Not a part of a date or an address.
+_FRACTION = re.compile(r"(?<![\d.])\d+\.\d+(?![\d.])")
+# A pair is as likely a range.
+_LEAST_FRACTIONS = 3
 # Its start tells as much as a whole cell.
 _CHARACTERS_TO_TRY = 200
 
@@ -52,6 +56,14 @@ def looks_like_vectors(cells: list[str]) -> bool:
         bool(_TRACES.search(c, 0, _CHARACTERS_TO_TRY) or numbers_in(_start(c))) for c in present
     )
     return 2 * likely >= len(present) > 0
+
+
+def may_be_vector(cell: str) -> bool:
+    """Looser still: a long list, or fractions in any notation that fill a third of the cell."""
+    cell = cell[:_CHARACTERS_TO_TRY]
+    fractions = _FRACTION.findall(cell)
+    is_dense = len(fractions) >= _LEAST_FRACTIONS and 3 * sum(map(len, fractions)) >= len(cell)
+    return is_dense or bool(_TRACES.search(cell))
 
 
 def _start(cell: str) -> str:

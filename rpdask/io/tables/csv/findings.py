@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,7 +14,7 @@ _CELLS_TO_TRY = 32
 
 
 class Finding(NamedTuple):
-    """Of a column's cells that are not missing, in some rows."""
+    """Of a column's distinct cells, so that one word for "unknown" cannot outvote its numbers."""
 
     present: int
     # An estimate, from cells that are evenly spread.
@@ -25,19 +24,19 @@ class Finding(NamedTuple):
 
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "Finding":
-        is_absent = pc.is_in(pc.ascii_trim_whitespace(column), pa.array(printed.ABSENT))
-        if not len(present := np.flatnonzero(~is_absent.to_numpy())):
+        present = pc.ascii_trim_whitespace(column.unique())
+        if not len(
+            present := present.filter(pc.invert(pc.is_in(present, pa.array(printed.ABSENT))))
+        ):
             return cls(0, 0.0, [])
-        spread = present[:: -(-len(present) // _CELLS_TO_TRY)]
-        cells = [column[int(row)].as_py().strip() for row in spread]
+        cells = present[:: -(-len(present) // _CELLS_TO_TRY)].to_pylist()
         share = sum(map(numerals.is_number_like, cells)) / len(cells)
-        return cls(
-            len(present), share * len(present), cells[:1] * printed.looks_like_vectors(cells)
-        )
+        vectors = [cell for cell in cells if printed.looks_like_vectors([cell])]
+        return cls(len(present), share * len(present), vectors[: 2 * len(vectors) >= len(cells)])
 
 
 def are_numbers(findings: list[Finding]) -> bool:
-    return 2 * sum(f.numbers for f in findings) >= sum(f.present for f in findings) > 0
+    return 2 * sum(f.numbers for f in findings) > sum(f.present for f in findings)
 
 
 def vectors_among(findings: list[Finding]) -> list[str]:
@@ -47,15 +46,17 @@ def vectors_among(findings: list[Finding]) -> list[str]:
     return [finding.vectors[0] for finding in likely[:_CELLS_TO_TRY]] if is_most else []
 
 
-def lossless_types(table: pa.Table, decimal: str) -> list[tuple[str, pa.DataType]]:
+def lossless_types(keys: list[str], table: pa.Table, decimal: str) -> list[tuple[str, pa.DataType]]:
     """Numbers only where nothing is lost: 007 stays text, and so does an integer of 20 digits."""
-    return [(name, _lossless_type(table[name], decimal)) for name in table.column_names]
+    return [(n, _lossless_type(table[n], decimal, n in keys)) for n in table.column_names]
 
 
-def _lossless_type(column: pa.ChunkedArray, decimal: str) -> pa.DataType:
+def _lossless_type(column: pa.ChunkedArray, decimal: str, is_id: bool) -> pa.DataType:
     if column.type != pa.string():
         return column.type
     whole = r"0|-?[1-9]\d{0,17}|-?[1-8]\d{18}|-?9[01]\d{17}"
+    # pandas prints an id that was a float as 7.0, and R a round one as 1e+05.
+    whole += rf"|-?(0|[1-9]\d{{0,15}})[{decimal}]0|[1-9]e\+(0[5-9]|1[0-5])" * is_id
     fraction = rf"-?(0|[1-9]\d{{0,14}})([{decimal}]\d+)?([eE][-+]?\d+)?|-?inf"
     for kind, pattern in ((pa.null(), "$^"), (pa.int64(), whole), (pa.float64(), fraction)):
         # Text mostly shows in the first cells.
@@ -71,5 +72,6 @@ def typed(kinds: dict[str, pa.DataType], table: pa.Table) -> pa.Table:
     for i, (name, kind) in enumerate(kinds.items()):
         if table[name].type == pa.string() and is_number(kind):
             cells = pc.replace_substring(numerals.present(table[name]), ",", ".")
-            table = table.set_column(i, name, cells.cast(kind))
+            exact = cells.cast(pa.decimal128(38)) if kind == pa.int64() else cells
+            table = table.set_column(i, name, exact.cast(kind))
     return table

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 MISSING = [
     "", "-", "?", "<NA>", "N/A", "n/a", "NA", "NaN", "nan", "None", "NULL", "null",
     ".", "--", "\\N", "-nan", "-NaN", "#NA", "#DIV/0!", "#N/A", "#NUM!", "#REF!", "#VALUE!",
+    "#NAME?", "#NULL!",
 ]  # fmt: skip
 
 _MINUS = "\N{MINUS SIGN}"
@@ -20,13 +21,14 @@ _NUMBER_LIKE = re.compile(
     r"\s?[%$€£)-]?|[-+]?inf(inity)?|true|false",
     re.IGNORECASE,
 )
-_DATE = re.compile(r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?")
+# Dates, and vectors of bits.
+_NO_NUMBER = re.compile(r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?|[01]{33,}")
 # 1,234 or 1.234: a thousand and more, or one and a bit.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_number_like(cell: str) -> bool:
-    return bool(_NUMBER_LIKE.fullmatch(cell)) and not _DATE.fullmatch(cell)
+    return bool(_NUMBER_LIKE.fullmatch(cell)) and not _NO_NUMBER.fullmatch(cell)
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:

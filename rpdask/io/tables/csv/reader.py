@@ -69,7 +69,7 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     while True:
         plan = _plan(columns, sheets, options)
         pieces = [
-            Records(part, sheet.delimiter, sheet.names, sheet.skip, decimal)
+            Records(part, sheet.delimiter, sheet.names, sheet.skip, sheet.has_null_rows, decimal)
             for file, sheet in sheets
             for decimal in [_decimal_mark(file, sheet, plan, options)]
             for part in lines[file]
@@ -218,8 +218,9 @@ def _partitions(
 ) -> Partitions:
     """Ids and kept columns get their types from all rows but the totals."""
     tables = [t.slice(span.start, len(span)) for t, span in zip(parsed, spans, strict=True)]
+    types = dask.delayed(partial(findings.lossless_types, plan.keys))
     marks = [records.decimal or "." for records in pieces]
-    (seen,) = compute("open", list(map(dask.delayed(findings.lossless_types), tables, marks)))
+    (seen,) = compute("open", list(map(types, tables, marks)))
     kinds = {name: common_type(each) for name, each in kinds_of(chain(*seen)).items()}
     # An id is an integer or text, and one that is missing is as it was written.
     kinds |= {name: pa.string() for name in plan.keys if kinds[name] != pa.int64()}

@@ -37,6 +37,8 @@ class Records:
     names: list[str]
     # The characters before the file's first row.
     skip: int
+    # Whether a line of empty cells is a row.
+    has_null_rows: bool
     # None where the first lines had only whole numbers.
     decimal: str | None
 
@@ -52,8 +54,10 @@ class Records:
                 return self._parsed(data, numeric)
         # Blank rows, grouped thousands and the like, or a cell that is no number.
         table = self._parsed(data, [])
-        filled = (pc.not_equal(pc.utf8_trim_whitespace(column), "") for column in table.columns)
-        columns = dict(zip(self.names, table.filter(reduce(pc.or_, filled)).columns, strict=True))
+        if not self.has_null_rows:
+            filled = (pc.not_equal(pc.utf8_trim_whitespace(column), "") for column in table.columns)
+            table = table.filter(reduce(pc.or_, filled))
+        columns = dict(zip(self.names, table.columns, strict=True))
         decimal = self.decimal or self._decimal_mark([columns[name] for name in numeric])
         return pa.table(columns | {n: self._numbers(columns[n], n, decimal) for n in numeric})
 
@@ -61,7 +65,9 @@ class Records:
         ragged: list[int] = []
 
         def on_ragged(row: Any) -> str:
-            if row.text.strip(f" \t{self.delimiter}\x1a") and not row.text.startswith("#"):
+            # A name such as #7 may start a row.
+            is_comment = re.match(rf"#(?!\w+{re.escape(self.delimiter)}[-\d])", row.text)
+            if row.text.strip(f" \t{self.delimiter}\x1a") and not is_comment:
                 ragged.append(row.actual_columns)
             return "skip"
 

@@ -1,6 +1,7 @@
 """What the first lines of a delimited file say: delimiter, title rows, header and columns."""
 
 import csv
+import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -16,6 +17,9 @@ _DELIMITERS = "\t;|, "
 _RECORDS_TO_TRY = 50
 # No row of data reads 0, 1, 2, ... for this long.
 _SURELY_COUNTED = 12
+# And few rise by even steps for this long, as wavelengths do.
+_LIKELY_AXIS = 8
+_LONG_FRACTION = re.compile(r"[.,]\d{7}")
 
 # A printed vector or a document is longer than Python allows a cell to be by default.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
@@ -34,6 +38,8 @@ class Sheet:
     names: list[str]
     # The characters before the first row of data.
     skip: int
+    # Whether a line of empty cells is a row of missing values, and not a gap in a spreadsheet.
+    has_null_rows: bool
     # Sample cells of the columns that hold numbers.
     numbers: dict[str, list[str]]
     # And of the others.
@@ -65,7 +71,9 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
         titles = [record for record in records if record.start < first.start]
         _refuse_doubtful_titles(titles, first, delimiter, options)
         header = first if _is_header(first, body, numeric, options.header) else None
-    start = header.stop if header else first.start
+    # Where rows start with a name, a line with only that is a row of missing values.
+    is_named = 0 not in numeric and first.cells[0]
+    start = header.stop if header else (body[0] if is_named else first).start
     names = _names(header.cells if header else None, width)
     rows = [record.cells for record in body if record.start >= start]
     # The sample may end inside a cell of several lines.
@@ -75,7 +83,11 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
         names[i] for i in numeric if not printed.looks_like_vectors([r.cells[i] for r in judges])
     ]
     numbers = {name: cells.pop(name) for name in plain}
-    return Sheet(delimiter, names, sum(map(len, lines[:start])), numbers, cells)
+    # Without names, a lost row would shift all later labels. A spreadsheet ends its lines
+    # with CR LF, and a person writes few digits.
+    has_null_rows = len(numeric) == width and not any(map(is_id, names)) and "\r" not in lines[0]
+    has_null_rows &= any(_LONG_FRACTION.search(cell) for row in judges for cell in row.cells)
+    return Sheet(delimiter, names, sum(map(len, lines[:start])), has_null_rows, numbers, cells)
 
 
 def _records(lines: list[str], delimiter: str, limit: int | None = None) -> list[_Record]:
@@ -165,18 +177,30 @@ def _is_header(
     if any(is_id(cell) for cell in first.cells if cell):
         return True
     cells = [first.cells[i] for i in numeric if is_number_like(first.cells[i])]
-    if len(cells) < 2 or not all(map(str.isdecimal, cells)):
-        return False
-    values = list(map(int, cells))
-    rising = all(a < b for a, b in pairwise(values))
-    years = rising and values[0] >= 1800 and values[-1] <= 2200
-    below = [row.cells[i] for row in body if row.start > first.start for i in numeric]
-    whole_below = all(cell.lstrip("-").isdecimal() for cell in below if cell not in MISSING)
-    if first.cells == counted and (not whole_below or len(counted) >= _SURELY_COUNTED):
+    rows = [[row.cells[i] for i in numeric] for row in body if row.start > first.start]
+    whole_below = all(c.lstrip("-").isdecimal() or c in MISSING for row in rows for c in row)
+    is_axis = _is_axis(cells) and not any(map(_is_axis, rows[:1]))
+    is_counted = bool(cells) and cells == counted[: len(cells)]
+    is_long = is_axis and len(cells) >= _SURELY_COUNTED
+    is_plain = len(cells) > 2 or (first.cells == counted and len(cells) > 1)
+    if is_counted and is_plain and (is_long or not whole_below):
         return True
-    if first.cells == counted or years or (rising and len(values) > 2 and not whole_below):
+    values = list(map(int, cells)) if all(map(str.isdecimal, cells)) else []
+    rising = len(values) > 1 and all(a < b for a, b in pairwise(values))
+    years = rising and values[0] >= 1800 and values[-1] <= 2200
+    stands_out = not whole_below and (is_counted or (rising and len(values) > 2))
+    if is_axis or years or stands_out or (rising and first.cells == counted):
         raise ValueError(f"line {first.start + 1} may be column names or a row; set header")
     return False
+
+
+def _is_axis(cells: list[str]) -> bool:
+    """Whether the values rise or fall by even steps, but for rounding."""
+    try:
+        steps = [b - a for a, b in pairwise(float(cell.replace(",", ".")) for cell in cells)]
+    except ValueError:
+        return False
+    return len(cells) >= _LIKELY_AXIS and all(abs(s - steps[0]) < abs(steps[0]) / 10 for s in steps)
 
 
 def _refuse_doubtful_titles(
@@ -195,9 +219,11 @@ def _refuse_doubtful_titles(
 
 def _names(header: list[str] | None, width: int) -> list[str]:
     names: dict[str, None] = {}
-    for i, name in enumerate(header or map(str, range(width))):
-        name = (name.removeprefix("# ") if i == 0 else name) or f"Unnamed: {i}"
+    repeats: Counter[str] = Counter()
+    for i, given in enumerate(header or map(str, range(width))):
+        name = given = (given.removeprefix("# ") if i == 0 else given) or f"Unnamed: {i}"
         while name in names:
-            name += ".1"
+            repeats[given] += 1
+            name = f"{given}.{repeats[given]}"
         names[name] = None
     return list(names)

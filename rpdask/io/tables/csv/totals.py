@@ -36,7 +36,7 @@ class Sums(NamedTuple):
         ends = []
         for at in (0, -1) if len(blocks[0]) else ():
             cells = (column[at].as_py().strip()[:100] for column in texts)
-            words = [cell for cell in cells if cell and not is_number_like(cell)]
+            words = list(filter(None, cells))
             ends.append(Row(np.concatenate([block[at] for block in blocks]), words))
         with np.errstate(all="ignore"):
             sums = [block.sum(axis=0, where=~np.isnan(block)) for block in blocks]
@@ -50,8 +50,9 @@ def total_row(pieces: list[Sums]) -> int | None:
     for end, (numbers, words) in ends.items() if count > 2 else ():
         shown = np.isfinite(numbers)
         is_called_total = any(map(_TOTAL.search, words))
+        is_nameless = all(map(is_number_like, words)) and len(words) < len(ends[~end].words)
         # Without the word, one column may add up by chance.
-        is_nameless = not words and ends[~end].words and np.count_nonzero(numbers[shown]) > 1
+        is_nameless &= np.count_nonzero(numbers[shown]) > 1
         if (is_called_total or is_nameless) and numbers[shown].any():
             totals, others = numbers[shown], (sums - numbers)[shown]
             rounding = np.array(list(map(_last_digit, totals))) * count**0.5

@@ -73,5 +73,7 @@ def _table(index: Key, options: ReadOptions, names: list[str] | None, frame: Any
             raise ValueError(f"Complex data not supported: {_NAME} has it in column {name!r}")
         with reading(_NAME):
             cells = column.sparse.to_dense() if hasattr(column, "sparse") else column
+            # Arrow would store a period as its ordinal number.
+            cells = cells.astype("string") if isinstance(cells.dtype, pd.PeriodDtype) else cells
             arrays[name] = to_arrow(name, cells, options, is_index=name in index)
     return pa.table(arrays)

@@ -18,7 +18,7 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables import ids, vectors
 from rpdask.io.tables.cells import to_arrow
-from rpdask.io.tables.columns import filled, holds_vectors, listed, named_beside
+from rpdask.io.tables.columns import filled, holds_vectors, listed, may_hold_vectors, named_beside
 from rpdask.io.tables.formats.streams import spooled
 from rpdask.io.tables.kept import common_schema, concatenated
 from rpdask.io.tables.partitions import Outline, Partitions, parsed_once
@@ -40,6 +40,8 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     with reading(name):
         pieces = [lines for file in files for lines in text.cut(file)]
     parsed, outlines = parsed_once(partial(_parse, p, options, p == pieces[0]) for p in pieces)
+    if len(files) == 1 and files[0].suffix == ".json" and sum(o.count for o in outlines) == 1:
+        raise ValueError(f"{name} holds one JSON value; JSON Lines has one object for each row")
     columns, sizes = Outline.joined(outlines).columns(name), [each.count for each in outlines]
     return [dataset_of(Partitions(columns, sizes, lambda _: parsed), options)]
 
@@ -57,7 +59,10 @@ def _needed(options: ReadOptions, table: pa.Table) -> pa.Table:
     asked = {options.id_column, *listed(options.columns), *named_beside(options)}
     for i, (name, kind) in enumerate(zip(table.column_names, table.schema.types, strict=True)):
         is_asked = name in asked or listed(options.keep) == ["all"] or ids.is_id(name) or i == 0
-        if vectors.is_text(kind) and not is_asked and not holds_vectors(kind, filled(table[name])):
+        if is_asked or not vectors.is_text(kind):
+            continue
+        cells = filled(table[name])
+        if not holds_vectors(kind, cells) and not may_hold_vectors(name, kind, cells):
             table = table.set_column(i, name, pc.utf8_slice_codeunits(table[name], 0, _SHORT_TEXT))
     return table
 
