@@ -1,8 +1,9 @@
 """Each table format's reader against its own library, on one thread, from the page cache.
 
 Both open a table of ids and vectors, and give the vectors as NumPy blocks. Ours also searches the
-ids for repeats, and has Dask schedule the pass. Memory is the peak growth of a fresh process that
-reads a quarter of the rows, and of one that reads all.
+ids for repeats, and has Dask schedule the pass. "Later passes" is the ratio once the table is open.
+Memory is the peak growth of a fresh process that reads a quarter of the rows, and of one that reads
+all.
 """
 
 import os
@@ -161,6 +162,8 @@ def compare(folder, table, names, with_memory):
         (scratch := folder / "form").mkdir()
         write(path := f"{scratch}/all{suffix}", rows)
         times = [best_time(partial(run, way, source, path), 2) for way in (read, read_with_rpdask)]
+        opened = open_array(source(path))
+        again = best_time(partial(read_with_rpdask, opened), 2)
         growth = [None, None]
         if with_memory:
             write(quarter := f"{scratch}/quarter{suffix}", rows[: len(rows) // 4])
@@ -168,7 +171,7 @@ def compare(folder, table, names, with_memory):
                 growth = list(pool.map(partial(memory_growth, name), (quarter, path)))
         shutil.rmtree(scratch)
         speeds = (len(rows) * WIDTH * 4 / 1e6 / seconds for seconds in times)
-        yield name, *speeds, f"{times[0] / times[1]:.0%}", *growth
+        yield name, *speeds, f"{times[0] / times[1]:.0%}", f"{times[0] / again:.0%}", *growth
 
 
 def main():
@@ -184,7 +187,8 @@ def main():
     )
     pa.set_cpu_count(1)
     print(f"{count:,} x {WIDTH} float32 on {hardware()}\n")
-    header = ["Form", "Library, MB/s", "Reader, MB/s", "Ratio", "MiB at n / 4", "MiB at n"]
+    header = ["Form", "Library, MB/s", "Reader, MB/s", "Ratio", "Later passes"]
+    header += ["MiB at n / 4", "MiB at n"]
     with tempfile.TemporaryDirectory() as folder:
         print_table(header, compare(Path(folder), table, args.forms, args.memory))
 

@@ -4,14 +4,17 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
-from fsspec.utils import infer_compression, read_block
+from dask.utils import format_bytes
+from fsspec.utils import infer_compression
 
 from rpdask.io.extras import require
 from rpdask.io.location import Location
 
 PIECE_BYTES = 2**24
+# Room for a vector of ten million values, or for a shelf of books.
+MOST_LINE_BYTES = 2**28
 # For these, fsspec would need a package each.
 _ARROW_CODECS = {".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 
@@ -25,7 +28,14 @@ def opened(file: Location) -> Iterator[IO[bytes]]:
     """The bytes of a file, decompressed."""
     codec = _ARROW_CODECS.get(file.suffix)
     with file.open(compression=None if codec else infer_compression(file.basename)) as stream:
-        yield io.BufferedReader(require("pyarrow").input_stream(stream, codec)) if codec else stream
+        raw: Any = require("pyarrow").input_stream(stream, codec) if codec else stream
+        yield io.BufferedReader(raw)
+
+
+def rest_of_line(stream: IO[Any]) -> Any:
+    if len(line := stream.readline(MOST_LINE_BYTES + 1)) > MOST_LINE_BYTES:
+        raise ValueError(f"a line is longer than the limit of {format_bytes(MOST_LINE_BYTES)}")
+    return line
 
 
 @dataclass(frozen=True)
@@ -40,10 +50,13 @@ class Lines:
     def blocks(self) -> Iterator[bytes]:
         """Whole lines, a piece at a time."""
         with opened(self.file) as stream:
-            if self.length:
-                yield read_block(stream, self.start, self.length, b"\n")
+            if self.start:
+                stream.seek(self.start)
+                rest_of_line(stream)
+            if self.length and (left := self.start + self.length - stream.tell()) >= 0:
+                yield stream.read(left) + rest_of_line(stream)
             while not self.length and (data := stream.read(PIECE_BYTES)):
-                yield data + stream.readline()
+                yield data + rest_of_line(stream)
 
     def text(self) -> str:
         return b"".join(self.blocks()).decode(self.encoding or "utf-8-sig")

@@ -73,6 +73,11 @@ def test_without_names(read, content):
         ("id,400,410\n1,0.5,0.25\n", {}, [[0.5, 0.25]]),
         ("a,b\n1,\nNA,2\n3,4\n", {}, [[1, np.nan], [np.nan, 2], [3, 4]]),
         ("a,a\n1,2\n", {}, [[1, 2]]),
+        ("word,0,1,2\nx,0.5,1,2\n", {}, [[0.5, 1, 2]]),
+        ("x,,\ny,1,2\n", {}, [[np.nan, np.nan], [1, 2]]),
+        ("a,b\n1,2\n,\n0.1234567,3\n", {}, [[1, 2], [np.nan, np.nan], [0.1234567, 3]]),
+        ("a,b\r\n1,2\r\n,\r\n0.1234567,3\r\n", {}, [[1, 2], [0.1234567, 3]]),
+        ("...1,a\n1,5\n2,6\n", {}, [[5], [6]]),
         ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
         ("a;b\n1.234;5\n", {"decimal": ","}, [[1234, 5]]),
         ("a;b\n1.234;5\n", {"decimal": "."}, [[1.234, 5]]),
@@ -99,6 +104,11 @@ def test_small_files_and_options(read, content, options, rows):
         ("2019,2020,2021\n" + BODY, "names or a row; set header"),
         ("0,1\n4,5\n", "names or a row; set header"),
         ("site,2019,2020\nx,4,5\n", "names or a row; set header"),
+        ("0\n1.5\n2.5\n", "names or a row; set header"),
+        ("0,1,name\n1.5,2,x\n", "names or a row; set header"),
+        ("7.5,7,6.5,6,5.5,5,4.5,4\n" + "1.5," * 7 + "2\n", "names or a row; set header"),
+        ("n,a,b\n#1,1,2\n#2,3\n#3,5,6\n", "line 3 has 2 cells"),
+        ("a,b\n" + "1,unknown\n" * 20 + "1,2.5\n1,3.5\n", "line 2: 'unknown'"),
         ("1,2\n" + BODY, "line 1 has 2 cells, not 3"),
         ("a,b,c\n", "no rows"),
         ("a,b\nx,y\nz,w\n", "no rows of numbers"),
@@ -203,6 +213,12 @@ def test_a_total_beside_printed_vectors(read):
 
 def test_ids_are_integers_once_the_total_is_gone(read):
     assert read("id,a\n7,1.5\n8,2\nTotal,3.5\n").ids.compute().tolist() == [7, 8]
+    assert read("id,a,b\n7,1.5,1\n8,2,1\n,3.5,2\n").ids.compute().tolist() == [7, 8]
+
+
+def test_whole_ids_as_pandas_and_r_print_them(read):
+    ids = read(f"id,a\n7.0,1\n1e+05,2\n{2**62 + 1},3\n").ids
+    assert ids.compute().tolist() == [7, 100_000, 2**62 + 1]
 
 
 @pytest.mark.parametrize("end", ["", '4,5,and 7" more\n'])

@@ -102,6 +102,8 @@ def test_a_folder_that_cannot_be_read_is_an_error(source):
         ("a.csv", "b.txt", "csv"),
         ("part-1.parquet", "part-2", "parquet"),
         ("a.csv", "a.csv.1", "csv"),
+        ("day=1/data.csv", "day=2/data.txt", "csv"),
+        ("day=1/data.parquet", "day=2/data", "parquet"),
     ],
 )
 def test_a_file_that_may_be_data_is_not_passed_over(first, second, kind):
@@ -109,6 +111,11 @@ def test_a_file_that_may_be_data_is_not_passed_over(first, second, kind):
     with pytest.raises(ValueError, match=f"{second} may be one of the {kind} files"):
         read("d")
     assert read("d", format=kind) == [0, 1]
+
+
+def test_a_name_that_only_starts_like_that_of_notes_is_data():
+    write("d/metals.txt", "d/plastics.txt", "d/stats_2024.txt")
+    assert read("d") == [0, 1, 2]
 
 
 def test_notes_and_checksums_are_not_data():

@@ -14,6 +14,7 @@ import pyarrow.dataset as ds
 import pytest
 
 from rpdask.io import open_array, open_dataset, text
+from rpdask.io.tables import spill
 from rpdask.io.tables.formats import streams
 
 ROWS = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
@@ -89,6 +90,7 @@ def test_json_keys_may_start_late_and_change_type(tmp_path, monkeypatch, opener)
     ("content", "cause"),
     [
         ('{"a": 1}\n\n{"a": 2\n{"a": 3}\n', "line 3 is not JSON"),
+        ('{"e": [[1, 2], [3, 4]]}', "holds one JSON value"),
         ('[{"a": 1}, {"a": 2}]', "line 1 is not one record"),
         ('{"a": 1, "b": 1}\n{"a": 2, "b": 1}\n{"a": "x", "b": 1}\n', "'a' mixes numbers and text"),
         ('{"e": [1, 2], "b": 1}\n{"e": [1, "x"], "b": 1}\n', "'e' mixes vectors"),
@@ -98,6 +100,24 @@ def test_wrong_json_lines_are_refused(tmp_path, content, cause):
     (tmp_path / "t.json").write_text(content)
     with pytest.raises(ValueError, match=rf"t\.json.*{cause}"):
         open_array(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_parsed_text_overflows_to_disk_until_it_is_dropped(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(text, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(spill, "HELD_BYTES", 2000)
+    frame = pd.DataFrame({"id": range(60), "note": "x", "e": ROWS.tolist()})
+    lines = "\n".join(map(json.dumps, frame.to_dict("records")))
+    (path := tmp_path / f"t.{suffix}").write_text(frame.to_csv() if suffix == "csv" else lines)
+    with dask.config.set({"temporary-directory": str(tmp_path), "scheduler": "threads"}):
+        dataset = open_dataset(path, keep="all")
+        path.unlink()
+        np.testing.assert_array_equal(dataset.rows, ROWS)
+        assert dataset.extra.compute()["note"].to_pylist() == ["x"] * 60
+    assert len(list(tmp_path.glob("*/*"))) > 2
+    del dataset
+    gc.collect()
+    assert not os.listdir(tmp_path)
 
 
 def test_json_lines_of_bare_lists(tmp_path):
@@ -114,6 +134,13 @@ def test_hugging_face_rows_come_as_the_data_set_shows_them(tmp_path):
     datasets.load_from_disk(tmp_path / "d/train").map(lambda row: row)
     for source in (shown.with_format("numpy"), shown.to_iterable_dataset(), tmp_path / "d/train"):
         assert_reads_as(source, table)
+    with pytest.raises(ValueError, match="is a cache"):
+        open_array(tmp_path / "d/train/*.arrow")
+    many = datasets.concatenate_datasets(
+        [datasets.Dataset(TABLE[i : i + 6]) for i in range(0, 60, 6)]
+    )
+    order = [59, 3, 3, 40, 0, 17, 58]
+    assert_reads_as(many.select(order), TABLE.take(order), id_column="id")
     np.testing.assert_array_equal(open_array(shown["e"]), table["e"].to_pylist())
     assert open_dataset(shown.with_format("numpy", ["part"])).columns == ["part"]
     for source in (tmp_path / "d", datasets.load_from_disk(tmp_path / "d")):
@@ -209,7 +236,8 @@ def test_polars(tmp_path):
 
 def test_a_query_runs_once_and_its_overflow_is_removed(tmp_path, monkeypatch):
     duckdb = pytest.importorskip("duckdb")
-    for name, value in {"HELD_BYTES": 1000, "FILE_BYTES": 500, "BATCH_ROWS": 7}.items():
+    monkeypatch.setattr(spill, "HELD_BYTES", 1000)
+    for name, value in {"FILE_BYTES": 500, "BATCH_ROWS": 7}.items():
         monkeypatch.setattr(streams, name, value)
     connection = duckdb.connect().register("t", TABLE)
     with dask.config.set({"temporary-directory": str(tmp_path)}):

@@ -30,7 +30,7 @@ def table(**more):
     return pd.DataFrame(ROWS, columns=["a", "b", "humid"]).assign(**more)
 
 
-@pytest.mark.parametrize("name", ["id", "ID", "user_id", "Customer ID", "docId"])
+@pytest.mark.parametrize("name", ["id", "ID", "user_id", "Customer ID", "docId", "rowid"])
 def test_an_id_column_is_never_a_feature(held_as, name, small_blocks):
     ids = 2**60 + np.arange(100)
     dataset = open_dataset(held_as(table(**{name: ids}, note="text")))
@@ -65,6 +65,36 @@ def test_missing_values_are_nan_and_booleans_numbers(held_as):
 def test_one_bad_cell_does_not_drop_a_pandas_column():
     with pytest.raises(ValueError, match="'a' mixes numbers and text"):
         open_array(pd.DataFrame({"a": [1.0, 2.0, "oops"], "b": 1}))
+
+
+def test_numbers_held_as_text_are_not_passed_over():
+    frame = pd.DataFrame({"a": 1, "zip": ["01234", "98765", "?"], "b": ["1.5", "2.0", "?"]})
+    with pytest.raises(ValueError, match="'b' holds numbers as text"):
+        open_array(frame)
+    assert open_dataset(frame.drop(columns="b")).columns == ["a"]
+
+
+def test_periods_are_neither_numbers_nor_ordinals(held_as):
+    months = pd.period_range("2024-01", periods=100, freq="M")
+    dataset = open_dataset(held_as(table(due=months + 1).set_axis(months)))
+    assert dataset.columns == ["a", "b", "humid"]
+    assert dataset.ids.compute().tolist() == list(map(str, months))
+
+
+def test_tables_past_the_limits_are_refused(tmp_path, monkeypatch):
+    for gap in ", ":
+        (tmp_path / "wide.csv").write_text(f"1{gap}" * 100_000 + "1\n")
+        with pytest.raises(ValueError, match="100,001 columns, but the limit is 100,000"):
+            open_array(tmp_path / "wide.csv")
+    (tmp_path / "keys.jsonl").write_text("".join(f'{{"k{i}":1}}\n' for i in range(20_000)))
+    with pytest.raises(ValueError, match="or more keys between them"):
+        open_array(tmp_path / "keys.jsonl")
+    monkeypatch.setattr("rpdask.io.text.PIECE_BYTES", 10)
+    monkeypatch.setattr("rpdask.io.text.MOST_LINE_BYTES", 100)
+    for name in ("line.csv", "line.jsonl"):
+        (tmp_path / name).write_bytes(bytes(1000))
+        with pytest.raises(ValueError, match="a line is longer than the limit"):
+            open_array(tmp_path / name)
 
 
 def test_vectors_in_memory():

@@ -40,6 +40,7 @@ PRINTED = {
     "torch": joined(", ", "tensor([{}], device='cuda:0', grad_fn=<SelectBackward0>)"),
     "postgres": joined(",", "{{{}}}"),
     "r": joined(", ", "c({})"),
+    "julia": joined(", ", "Float32[{}]"),
     **{f"bare {gap!r}": joined(gap) for gap in " ,;|"},
 }
 UNREADABLE = {
@@ -51,6 +52,9 @@ UNREADABLE = {
     "decimal commas": lambda row: joined(" ")(row).replace(".", ","),
     "base64": lambda row: base64.b64encode((row / 3).tobytes()).decode(),
     "bytes": lambda row: str(row.tobytes()),
+    "bytea": lambda row: "\\x" + row.tobytes().hex(),
+    "sparsevec": lambda row: f"{{1:{row[0]},3:{row[1]}}}/1000",
+    "slashes": joined("/"),
     "scipy": lambda row: repr(sp.csr_matrix(row)),
 }
 
@@ -119,6 +123,20 @@ def test_a_printed_place_among_measurements_needs_a_choice():
         open_array(beside_a_number(["(48.1, 11.6)"] * 3).assign(x=1.5))
 
 
+def test_a_short_list_among_many_measurements_needs_a_choice():
+    with pytest.raises(ValueError, match="vectors in 'box' and numbers in 0, 1"):
+        open_array(pd.DataFrame(ROWS).assign(box=[[1, 2, 3, 4]] * 30))
+
+
+def test_embeddings_that_all_failed_are_not_replaced_by_the_numbers(tmp_path):
+    frame = pd.DataFrame({"tokens": [3, 4], "embedding": None})
+    for source in (frame, saved(frame, tmp_path / "t.csv"), saved(frame, tmp_path / "t.jsonl")):
+        with pytest.raises(
+            ValueError, match="'embedding' looks like vectors, but every one is null"
+        ):
+            open_array(source)
+
+
 def test_printed_vectors_that_start_late_or_are_missing(tmp_path):
     cells = [None] * 30_000 + ["[1.5, 2]", "[]", "[3, None]", "[4, 5, 6]", "[7, 8]"]
     for name in ("t.csv", "t.parquet", "t.jsonl"):
@@ -175,8 +193,11 @@ def test_nested_vectors_are_read(tmp_path, column):
         pa.array([{"x": 1.5, "y": 2.5, "z": 0.5}] * 30),
         pa.array([row.astype("f4").tobytes() for row in ROWS]),
         pa.array(ROWS.astype(str).tolist()),
+        pa.array([{"model": "m", "values": str(row.tolist())} for row in ROWS]),
+        pa.array(["failed"] * 20 + [str(row.tolist()) for row in ROWS[20:]]),
+        pa.array(["01" * 32] * 30),
     ],
-    ids=["sparse", "map", "pairs", "fields", "bytes", "texts"],
+    ids=["sparse", "map", "pairs", "fields", "bytes", "texts", "printed field", "messages", "bits"],
 )
 def test_nested_numbers_are_never_passed_over(column):
     with pytest.raises(ValueError, match=r"vectors.*set columns"):

@@ -15,6 +15,8 @@ from rpdask.io.tables.csv.numerals import is_number_like
 from rpdask.io.tables.ids import Key
 from rpdask.io.tables.vectors import Shape, element_type, has_lists, is_list, is_number, is_text
 
+# Each column costs some work in Python. Wider rows belong in one column of vectors.
+MOST_COLUMNS = 100_000
 # Enough cells to tell the usual length of vectors.
 SAMPLE_ROWS = 256
 # Enough cells to tell what a column of text holds.
@@ -99,6 +101,14 @@ def named_beside(options: ReadOptions) -> list[str]:
 def require_columns(file: object, present: Iterable[str], needed: Iterable[str]) -> None:
     if absent := set(needed).difference(present):
         raise ValueError(f"{file} has no column {min(absent)!r}, as other files do; set columns")
+
+
+def require_few_columns(name: str, count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise ValueError(
+            f"{name} has {count:,} columns, but the limit is {MOST_COLUMNS:,}; "
+            "store the features as one column of vectors"
+        )
 
 
 def choose_roles(columns: Columns, options: ReadOptions) -> Roles:

@@ -13,10 +13,19 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from rpdask.io.arrays.in_memory import from_sparse, held, is_sparse
-from rpdask.io.chunking import block_rows, even_runs, joined
+from rpdask.io.chunking import block_rows, even_runs, joined, require_within_limits
 from rpdask.io.parts import Part, reading, stack
-from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of, require_columns
+from rpdask.io.tables.columns import (
+    SAMPLE_ROWS,
+    Columns,
+    Roles,
+    filled,
+    kinds_of,
+    require_columns,
+    require_few_columns,
+)
 from rpdask.io.tables.ids import UNNAMED_INDEX
+from rpdask.io.tables.kept import copied
 from rpdask.io.tables.table import Convert, Table
 from rpdask.io.tables.vectors import plain
 
@@ -146,6 +155,8 @@ class Fragments(Table):
         self.in_memory = in_memory
         if not (fragments := [fragment for fragment in fragments if fragment.count]):
             raise ValueError(f"{name} has no rows")
+        require_within_limits(name, (sum(fragment.count for fragment in fragments),))
+        require_few_columns(name, max(len(fragment.schema) for fragment in fragments))
         self.stored, index = _with_range_index(list(map(_with_periods, fragments)))
         schemas = [schema for schema, _ in groupby(fragment.schema for fragment in self.stored)]
         kinds = kinds_of((field.name, field.type) for schema in schemas for field in schema)
@@ -186,8 +197,13 @@ class Fragments(Table):
         return [dask.delayed(call)() for call in calls]
 
     def heads(self, names: list[str], counts: dict[int, int]) -> list[pa.Table]:
-        spans = ((*self.spans[i], count) for i, count in counts.items())
-        return [_table(f.name, f.read, names, slice(at.start, at.start + n)) for f, at, n in spans]
+        spans: list[tuple[Fragment, slice]] = []
+        for i, count in counts.items():
+            f, start = self.spans[i][0], self.spans[i][1].start
+            # Neighbours are read together, since each read opens the file.
+            follows = spans and spans[-1][0] is f and spans[-1][1].stop == start
+            spans.append((f, slice(spans.pop()[1].start if follows else start, start + count)))
+        return [_table(f.name, f.read, names, rows) for f, rows in spans]
 
     def array(self, names: list[str], convert: Convert, like: Any, roles: Roles) -> da.Array:
         return stack(self._parts(names, convert, like, roles), _cost(roles))
@@ -241,18 +257,19 @@ def _table(name: str, read: Read, names: list[str], rows: slice) -> pa.Table:
 def _block(
     read: Read, names: list[str], convert: Any, like: Any, length: int, must_copy: bool, rows: slice
 ) -> np.ndarray:
-    pieces = map(convert, gathered(read(names, rows, length), length))
+    # With room for a block of several runs to be joined in one step.
+    tables = gathered(read(names, rows, length), 2 * length)
     if is_sparse(like):
         from scipy.sparse import vstack
 
-        _require_rows((sparse := vstack(list(pieces), format="csr")).shape[0], rows)
+        _require_rows((sparse := vstack(list(map(convert, tables)), format="csr")).shape[0], rows)
         return sparse
     block, done = np.empty((rows.stop - rows.start, *like.shape[1:]), like.dtype), 0
-    for piece in pieces:
-        if len(piece) == len(block) and not must_copy:
-            return piece
-        block[done : done + len(piece)] = piece
-        done += len(piece)
+    for table in tables:
+        if len(table) == len(block):
+            return convert(copied(table) if must_copy else table)
+        block[done : done + len(table)] = convert(table)
+        done += len(table)
     _require_rows(done, rows)
     return block
 

@@ -11,9 +11,12 @@ import dask.array as da
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from rpdask.graphs.executor import active_client
 from rpdask.graphs.run import compute, persist
+from rpdask.io import text
 from rpdask.io.arrays.in_memory import from_dask
 from rpdask.io.parts import reading
+from rpdask.io.tables import spill
 from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of
 from rpdask.io.tables.ids import Key
 from rpdask.io.tables.kept import array_of, copied, selected
@@ -76,8 +79,20 @@ class Partitions(Table):
 
 def parsed_once(parsers: Iterable[Callable[[], Any]]) -> tuple[list[Delayed], list[Any]]:
     """Each gives a table, which stays on its worker, and what the client learns of it."""
-    (parsed,) = persist("parse", [dask.delayed(parse)() for parse in parsers])
-    return [each[0] for each in parsed], compute("open", [each[1] for each in parsed])[0]
+    calls, held = list(parsers), spill.HELD_BYTES // text.PIECE_BYTES
+    # A cluster's workers spill by themselves.
+    if folder := len(calls) > held and not active_client() and spill.Spill():
+        calls[held:] = [partial(_spilled, folder, call) for call in calls[held:]]
+    (parsed,) = persist("parse", [dask.delayed(call)() for call in calls])
+    tables = [each[0] for each in parsed]
+    if folder:
+        tables[held:] = map(dask.delayed(partial(folder.read)), tables[held:])
+    return tables, compute("open", [each[1] for each in parsed])[0]
+
+
+def _spilled(folder: spill.Spill, parse: Callable[[], Any]) -> tuple[str, Any]:
+    table, outline = parse()
+    return folder.write(table), outline
 
 
 def _select(names: list[str], table: pa.Table, size: int) -> pa.Table:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from rpdask.io.chunking import require_within_limits
 from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
 from rpdask.io.tables import ids, vectors
@@ -51,6 +52,8 @@ class Table(ABC):
 
 def dataset_of(table: Table, options: ReadOptions, roles: Roles | None = None) -> Dataset:
     roles = roles or choose_roles(table.columns, options)
+    shape, is_sparse = (sum(table.sizes), roles.width), roles.stored_values is not None
+    require_within_limits(table.columns.name, shape, is_sparse=is_sparse)
     weights = names = None
     if roles.weights is not None:
         weights = table.array([roles.weights], _to_weights, np.empty(0), roles)

@@ -36,7 +36,7 @@ class Finding(NamedTuple):
 
 
 def are_numbers(findings: list[Finding]) -> bool:
-    return 2 * sum(f.numbers for f in findings) > sum(f.present for f in findings)
+    return 2 * sum(f.numbers for f in findings) >= sum(f.present for f in findings) > 0
 
 
 def vectors_among(findings: list[Finding]) -> list[str]:

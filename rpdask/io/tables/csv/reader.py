@@ -1,9 +1,10 @@
 """CSV and TSV. A file is parsed once, when it is opened, and its numbers stay on the workers."""
 
 import io
+import re
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, chain, compress, filterfalse, groupby, islice, takewhile
+from itertools import accumulate, chain, compress, filterfalse, groupby, takewhile
 from typing import Any, NamedTuple
 
 import dask
@@ -17,6 +18,7 @@ from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
 from rpdask.io.tables import ids, vectors
 from rpdask.io.tables.columns import (
+    MOST_COLUMNS,
     Columns,
     Roles,
     choose_roles,
@@ -26,6 +28,7 @@ from rpdask.io.tables.columns import (
     listed,
     named_beside,
     require_columns,
+    require_few_columns,
 )
 from rpdask.io.tables.csv import findings, numerals, totals
 from rpdask.io.tables.csv.findings import Finding
@@ -34,7 +37,7 @@ from rpdask.io.tables.csv.sniffing import Sheet, sniff
 from rpdask.io.tables.kept import common_type, selected
 from rpdask.io.tables.partitions import Partitions, parsed_once
 from rpdask.io.tables.table import dataset_of
-from rpdask.io.text import Lines, cut, opened
+from rpdask.io.text import PIECE_BYTES, Lines, cut, opened, rest_of_line
 
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_LINES = 12
@@ -99,8 +102,17 @@ def _sheets(files: list[Location], options: ReadOptions) -> list[tuple[Location,
 def _first_lines(file: Location, encoding: str | None) -> list[str]:
     with opened(file) as stream:
         text = io.TextIOWrapper(stream, encoding or "utf-8-sig", newline="")
-        lines = text.readlines(_SAMPLE_CHARACTERS)
-        lines += islice(text, max(0, _SAMPLE_LINES - len(lines)))
+        lines: list[str] = []
+        size = 0
+        while size < _SAMPLE_CHARACTERS or (len(lines) < _SAMPLE_LINES and size < PIECE_BYTES):
+            if not (line := rest_of_line(text)):
+                break
+            # Before the slow work on each cell. A printed vector is one cell, in quotes.
+            bare = re.sub(r'"[^"]*"', "x", line) if len(line) > MOST_COLUMNS else ""
+            gaps = max(map(bare.count, ",;\t|"))
+            require_few_columns("it", 1 + gaps if gaps else len(bare.split()))
+            lines.append(line)
+            size += len(line)
         return lines
 
 

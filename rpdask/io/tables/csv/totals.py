@@ -52,7 +52,7 @@ def total_row(pieces: list[Sums]) -> int | None:
         is_called_total = any(map(_TOTAL.search, words))
         is_nameless = all(map(is_number_like, words)) and len(words) < len(ends[~end].words)
         # Without the word, one column may add up by chance.
-        is_nameless &= np.count_nonzero(numbers[shown]) > 1
+        is_nameless &= int(np.count_nonzero(numbers[shown])) > 1
         if (is_called_total or is_nameless) and numbers[shown].any():
             totals, others = numbers[shown], (sums - numbers)[shown]
             rounding = np.array(list(map(_last_digit, totals))) * count**0.5

@@ -14,6 +14,7 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables.cells import to_arrow
+from rpdask.io.tables.columns import require_few_columns
 from rpdask.io.tables.fragments import Held
 from rpdask.io.tables.ids import Key
 from rpdask.io.tables.partitions import Outline, Partitions
@@ -23,6 +24,7 @@ _NAME = "the data frame"
 
 
 def from_object(frame: Any, options: ReadOptions) -> Dataset:
+    require_few_columns(_NAME, len(frame.columns))
     if dask.is_dask_collection(frame):
         return _from_dask(frame, options)
     index = _levels(frame) if _is_keyed(frame) else ()

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from rpdask.io.dataset import Dataset
@@ -12,7 +14,7 @@ from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables.formats import ipc, streams
-from rpdask.io.tables.fragments import Fragment, Fragments
+from rpdask.io.tables.fragments import Fragment, Fragments, held_fragment
 from rpdask.io.tables.table import dataset_of
 
 _NAME = "the data set"
@@ -61,12 +63,23 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     if shown["type"] == "custom":
         raise ValueError(f"{_NAME} has a transform; apply it with map, or pass with_format(None)")
     names = [c for c in source.column_names if shown["output_all_columns"] or c in shown["columns"]]
-    schema = pa.schema(map(source.data.schema.field, names))
-    fragment = Fragment(_NAME, schema, len(source), partial(_read, source))
+    table = source.data.table.select(names)
+    fragment = held_fragment(_NAME, table)
+    # The library's public indexing takes rows one by one, and is many times as slow.
+    if (order := source._indices) is not None:
+        starts = np.cumsum([0, *map(len, batches := table.to_batches())])
+        fragment = replace(fragment, count=len(order), read=partial(_read, batches, starts, order))
     return dataset_of(Fragments(_NAME, [fragment], in_memory=True), options)
 
 
-def _read(source: Any, names: list[str], rows: slice, length: int) -> Iterator[pa.Table]:
-    view = source.with_format("arrow", names)
+def _read(
+    batches: list[Any], starts: np.ndarray, order: Any, names: list[str], rows: slice, length: int
+) -> Iterator[pa.Table]:
+    """Batch by batch, since Arrow would join all of a table's chunks to take rows from it."""
     for start in range(rows.start, rows.stop, length):
-        yield view[start : min(start + length, rows.stop)].select(names)
+        shown = order.slice(start, min(length, rows.stop - start)).column(0).to_numpy()
+        stored, back = np.unique(shown.astype(np.int64), return_inverse=True)
+        numbers, firsts = np.unique(starts.searchsorted(stored, "right") - 1, return_index=True)
+        runs = zip(numbers, np.split(stored, firsts[1:]), strict=True)
+        taken = [batches[i].select(names).take(run - starts[i]) for i, run in runs]
+        yield pa.Table.from_batches(taken).take(back)

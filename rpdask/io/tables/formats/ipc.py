@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, islice
+from mmap import ACCESS_READ, mmap
 from typing import Any
 
 import pyarrow as pa
@@ -45,8 +46,12 @@ class _File:
 @contextmanager
 def _opened(location: Location) -> Iterator[Any]:
     """A local file is mapped, so that only the rows and columns that are used are read."""
-    with pa.memory_map(location.path) if location.local else location.open() as source:
-        yield source if location.local else pa.PythonFile(source, "r")
+    with location.open() as source:
+        # Arrow's own map would have the system load all of each batch that is looked at.
+        if location.local:
+            yield pa.BufferReader(mmap(source.fileno(), 0, access=ACCESS_READ))
+        else:
+            yield pa.PythonFile(source, "r")
 
 
 def _reader(source: Any, fields: list[int] | None = None) -> Any:
@@ -106,7 +111,7 @@ def _scan(source: Any, start: int, limit: int | None = None) -> tuple[list[int],
     return runs, offsets * can_skip
 
 
-def _is_in_place(source: pa.MemoryMappedFile) -> bool:
+def _is_in_place(source: pa.BufferReader) -> bool:
     """Whether the values stand in the file as they are, and not compressed."""
     columns = next(filter(len, _batches(source, None, 0, [])), pa.record_batch([])).columns
     source.seek(0)

@@ -1,6 +1,7 @@
 """JSON Lines. A file is parsed once, when it is opened, and its numbers stay on the workers."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,14 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables import ids, vectors
 from rpdask.io.tables.cells import to_arrow
-from rpdask.io.tables.columns import filled, holds_vectors, listed, may_hold_vectors, named_beside
+from rpdask.io.tables.columns import (
+    filled,
+    holds_vectors,
+    listed,
+    may_hold_vectors,
+    named_beside,
+    require_few_columns,
+)
 from rpdask.io.tables.formats.streams import spooled
 from rpdask.io.tables.kept import common_schema, concatenated
 from rpdask.io.tables.partitions import Outline, Partitions, parsed_once
@@ -27,6 +35,8 @@ from rpdask.io.text import Lines
 
 # The column of lines that are bare lists.
 _VALUES = "values"
+# Every key becomes a column, so keys that are data, such as words, would take quadratic memory.
+_KEY, _BYTES_TO_TRY, _MOST_CELLS_A_BYTE = re.compile(rb'"([^"\\]{1,80})":'), 2**18, 4
 # Enough of a text to tell that it is no number.
 _SHORT_TEXT = 32
 
@@ -77,6 +87,13 @@ def _tables(lines: Lines, options: ReadOptions) -> Iterator[pa.Table]:
 
 
 def _table(data: bytes, options: ReadOptions, lines: Lines, above: int) -> pa.Table:
+    require_few_columns("it", data.count(b'":', 0, data.find(b"\n")))
+    keys = set(_KEY.findall(data, 0, _BYTES_TO_TRY))
+    if len(keys) * data.count(b"\n") > _MOST_CELLS_A_BYTE * max(len(data), text.PIECE_BYTES):
+        raise ValueError(
+            f"its lines have {len(keys):,} or more keys between them, which as columns pass the "
+            f"limit of {_MOST_CELLS_A_BYTE} cells for each byte; store the vectors as lists"
+        )
     # A line must fit in a block.
     whole = arrow_json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, 2**31 - 1))
     parse = partial(arrow_json.read_json, read_options=whole)
@@ -108,6 +125,8 @@ def _records(data: bytes, lines: Lines, above: int) -> Iterator[dict[str, Any]]:
             record = json.loads(line)
         except ValueError as error:
             cause = f"is not JSON ({getattr(error, 'msg', 'not UTF-8')})"
+        except RecursionError:
+            cause = "is nested too deeply"
         else:
             is_vector = isinstance(record, list) and not any(
                 isinstance(v, list | dict) for v in record

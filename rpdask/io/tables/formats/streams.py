@@ -1,27 +1,23 @@
 """Arrow and polars tables, and queries that give their rows once: polars' lazy frames, DuckDB."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
-import dask
 import pyarrow as pa
 
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
-from rpdask.io.tables import vectors
+from rpdask.io.tables import spill, vectors
 from rpdask.io.tables.formats import ipc
 from rpdask.io.tables.fragments import Fragment, Fragments, Held, gathered, held_fragment
 from rpdask.io.tables.table import dataset_of
 
 _NAME = "the table"
-# A result stays in memory up to this size, and the rest goes to files of about the next.
-HELD_BYTES, FILE_BYTES = 2**28, 2**26
+# What does not stay in memory goes to files of about this size.
+FILE_BYTES = 2**26
 # DuckDB's own batches of a million rows would take gigabytes for embeddings.
 BATCH_ROWS = 2**12
 
@@ -63,27 +59,17 @@ def _batches(source: Any) -> Iterable[Any] | None:
     return pa.RecordBatchReader.from_stream(source) if "__arrow_c_stream__" in methods else None
 
 
-class _Folder:
-    """Removed once nothing in this process can read it. A copy on a worker removes nothing."""
-
-    def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="rpdask-", dir=dask.config.get("temporary-directory"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-
 def spooled(name: str, batches: Iterable[Any]) -> Fragments:
     """Rows that come once, kept where they can be read again: a query may not repeat its order."""
     fragments: list[Fragment] = []
     folder, size = None, 0
     with reading(name):
         for table in gathered(map(_without_shared_text, batches), FILE_BYTES, attrgetter("nbytes")):
-            if (size := size + table.nbytes) <= HELD_BYTES:
+            if (size := size + table.nbytes) <= spill.HELD_BYTES:
                 fragments.append(held_fragment(name, table))
                 continue
-            folder = folder or _Folder()
-            with pa.ipc.new_stream(path := f"{folder.path}/{len(fragments)}", table.schema) as file:
-                file.write_table(table)
-            fragments.append(ipc.fragment_of(Location.of(path), folder))
+            folder = folder or spill.Spill()
+            fragments.append(ipc.fragment_of(Location.of(folder.write(table)), folder))
     return Fragments(name, fragments, fill_absent=True, in_memory=True)
 
 
