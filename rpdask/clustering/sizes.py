@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.clustering.settings import Settings
+from rpdask.graphs.blocks import FAN_IN
 from rpdask.nearest.sparse import is_wide_sparse
 
 # An array of at most this many values is read once and kept, so its pilot may look anywhere.
@@ -21,6 +22,11 @@ _WHOLE_VALUES, _NONZEROS = 2**25, 2**23
 _LEAST_ROWS_PER_CLUSTER = 16
 # Narrower sketches lose much of real embeddings' clusters, and wider ones add little.
 _SKETCH_WIDTH = 128
+# Past this many clusters the search is cut into cells, of about so many clusters each.
+_UNCUT_CLUSTERS, _CELL_CLUSTERS = 4096, 1024
+# A sample for such a search holds about this many values, or so many rows for each cluster.
+_CELLS_VALUES, _CELLS_ROWS_PER_CLUSTER = 2**28, 6
+_SUMMED_VALUES = 2**26
 # Whole rows that the pilot or the check takes: enough for a mean, and within one block's values.
 _FEW_ROWS, _FEW_VALUES = 2048, 2**22
 # A large array is read at this many places only, since each costs a block.
@@ -83,6 +89,18 @@ class Sizes:
         return _SKETCH_WIDTH // 2 if self.k <= 32 or self.has_few_rounds else _SKETCH_WIDTH
 
     @property
+    def cells(self) -> int:
+        """The parts in which a search for many clusters is cut. Other searches have one."""
+        settings = self.settings
+        is_plain = not (self.sparse or settings.outliers or settings.rare)
+        return -(-self.k // _CELL_CLUSTERS) if is_plain and self.k > _UNCUT_CLUSTERS else 1
+
+    @property
+    def sums_fan_in(self) -> int:
+        """The sums that one task adds up, all of which it holds."""
+        return FAN_IN if self.sparse else min(max(_SUMMED_VALUES // (self.k * self.d), 2), FAN_IN)
+
+    @property
     def projections(self) -> int:
         count = self.settings.n_projections
         return max((self.n - 1).bit_length(), 1) if count == "log" else count
@@ -99,7 +117,9 @@ class Sizes:
         k = self.k
         rows = max(2**15, min(1024 * k, 2**17), min(128 * k, 2**19), _LEAST_ROWS_PER_CLUSTER * k)
         if self.has_few_rounds:
-            rows = max(2**15, 32 * k)
+            rows = max(2**15, min(32 * k, 2**17), _LEAST_ROWS_PER_CLUSTER * k)
+        if self.cells > 1:
+            rows = min(rows, max(_CELLS_VALUES // self.width, _CELLS_ROWS_PER_CLUSTER * k))
         if self.sparse:
             rows = min(rows, self._rows_within(_NONZEROS, self.nonzeros))
         elif self.is_wide and not self.is_sketched:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import getitem
 from typing import Any
 from uuid import uuid4
 
@@ -11,7 +12,7 @@ from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 
 from rpdask.graphs.executor import host_threads, threads
 
@@ -74,25 +75,72 @@ def tree_reduce(
     finish: Callable[..., Any] | None = None,
     *finish_args: Any,
     only: Iterable[int] | None = None,
+    fan_in: int = FAN_IN,
 ) -> da.Array:
     """Merge blocks in row order with `combine`, then call `finish(merged, *finish_args)`.
 
     The result is a 0-d object array: `.item()` of its computed value is what `finish` returned.
     With `only`, the other blocks are never computed.
     """
-    token = uuid4().hex
-    tasks: dict[Any, Task] = {}
     keys = list(flatten(partials.__dask_keys__()))
-    if only is not None:
-        keys = [keys[i] for i in only]
-    while len(keys) > 1:
-        groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
-        keys = [(f"{name}-merge-{token}", len(tasks) + i) for i in range(len(groups))]
+    keys = keys if only is None else [keys[i] for i in only]
+    top = f"{name}-{uuid4().hex}"
+    tasks, (root,) = _merges(name, keys, combine, 1, fan_in)
+    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(root), *map(_reference, finish_args))
+    return _boxed_result(top, tasks, partials, *finish_args)
+
+
+def merged_runs(
+    name: str, partials: da.Array, combine: Callable[[list[Any]], Any], most: int | None = None
+) -> da.Array:
+    """The lower levels of `tree_reduce`: `most` blocks or fewer, each from `combine`."""
+    keys, layer = list(flatten(partials.__dask_keys__())), f"{name}-{uuid4().hex}"
+    tasks, roots = _merges(name, keys, combine, (most or len(keys)) * FAN_IN, FAN_IN)
+    groups = np.array_split(np.arange(len(roots)), min(most or len(roots), len(roots)))
+    for i, group in enumerate(groups):
+        key = layer, i, 0
+        tasks[key] = Task(key, _combine, combine, *(TaskRef(roots[j]) for j in group))
+    graph = _graph(layer, tasks, partials)
+    return da.Array(graph, layer, ((1,) * len(groups), (1,)), meta=np.empty((0, 0), object))
+
+
+def _merges(
+    name: str, keys: list[Any], combine: Callable[[list[Any]], Any], most: int, fan_in: int
+) -> tuple[dict[Any, Task], list[Any]]:
+    layer, tasks = f"{name}-merge-{uuid4().hex}", dict[Any, Task]()
+    while len(keys) > most:
+        groups = [keys[i : i + fan_in] for i in range(0, len(keys), fan_in)]
+        keys = [(layer, len(tasks) + i) for i in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             tasks[key] = Task(key, _combine, combine, *map(TaskRef, group))
-    top = f"{name}-{token}"
-    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(keys[0]), *map(_reference, finish_args))
-    return _boxed_result(top, tasks, partials, *finish_args)
+    return tasks, keys
+
+
+def shuffled(
+    name: str,
+    partials: da.Array,
+    split: Callable[..., list[Any]],
+    count: int,
+    gather: Callable[..., Any],
+    *args: Any,
+) -> da.Array:
+    """`split(block, *args)` cuts each block into `count` pieces, and `gather(pieces, *args)` takes
+    the pieces of one number, in row order. The list of its results, as a 0-d object array."""
+    token, given, tasks = uuid4().hex, list(map(_reference, args)), dict[Any, Task]()
+
+    def add(layer: str, place: tuple[int, ...], function: Any, *inputs: Any) -> TaskRef:
+        key: Any = f"{layer}-{token}", *place
+        tasks[key] = Task(key, function, *inputs)
+        return TaskRef(key)
+
+    blocks = enumerate(flatten(partials.__dask_keys__()))
+    cut = [add(f"{name}-split", (i, 0), split, TaskRef(key), *given) for i, key in blocks]
+    results = []
+    for j in range(count):
+        pieces = [add(f"{name}-piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
+        results.append(add(f"{name}-gather", (j,), gather, List(*pieces), *given))
+    add(name, (), _finish, None, List(*results))
+    return _boxed_result(f"{name}-{token}", tasks, partials, *args)
 
 
 def lone_task(name: str, function: Callable[..., Any], *args: Any) -> da.Array:
@@ -112,9 +160,12 @@ def _reference(arg: Any) -> Any:
 
 
 def _boxed_result(name: str, tasks: dict[Any, Task], *args: Any) -> da.Array:
+    return da.Array(_graph(name, tasks, *args), name, (), meta=np.empty((), object))
+
+
+def _graph(name: str, tasks: dict[Any, Task], *args: Any) -> HighLevelGraph:
     inputs: list[Any] = [arg for arg in args if isinstance(arg, da.Array | Delayed)]
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
-    return da.Array(graph, name, (), meta=np.empty((), object))
+    return HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
 
 
 def _with_threads(count: int, function: Callable[..., Any], *args: Any) -> np.ndarray:

@@ -54,9 +54,9 @@ def two_nearest_nearby(
     return found
 
 
-def members_of(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def members_of(labels: np.ndarray, count: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """`order` and `bounds`, such that order[bounds[g]:bounds[g + 1]] are the points labelled g."""
-    sizes = np.bincount(labels)
+    sizes = np.bincount(labels, minlength=count)
     # NumPy sorts 16-bit keys in linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(len(sizes))), kind="stable")
     return order, np.concatenate([[0], np.cumsum(sizes)])

@@ -86,7 +86,7 @@ def test_building_a_graph_computes_nothing():
         graphs = [
             plan_graph(lazy, None, settings, sizes),
             count_graph(lazy, None, plan),
-            sums_graph(lazy, None, shared(Assigner(plan, []), "assigner")),
+            sums_graph(lazy, None, shared(Assigner(plan, []), "assigner"), 8),
             labelling.assign(lazy, model.model_).totals,
             model.predict(lazy),
             model.transform(lazy),

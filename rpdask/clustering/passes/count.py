@@ -1,8 +1,7 @@
 """The counting pass: hash and count every row, and keep a bounded sample."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -15,8 +14,7 @@ from rpdask.hashing.counts import Counts, count_into, densities
 from rpdask.nearest.tiles import tiles
 
 
-@dataclass(frozen=True)
-class Counted:
+class Counted(NamedTuple):
     counts: Counts
     sample: Sample
     valid: int
@@ -26,10 +24,16 @@ class Counted:
 def count_graph(
     rows: da.Array, weights: da.Array | None, plan: Plan, earlier: Any = None
 ) -> da.Array:
+    merge = partial(merge_counted, sizes=plan.sampling.sizes)
+    return tree_reduce("rpdask-counts", count_blocks(rows, weights, plan, earlier), merge)
+
+
+def count_blocks(
+    rows: da.Array, weights: da.Array | None, plan: Plan, earlier: Any = None
+) -> da.Array:
     """With `earlier`, an Assigner, far rows are those far from its first centres."""
     constants = shared((plan, earlier), "rpdask-plan")
-    blocks = map_rows("rpdask-sketch", _count_block, rows, weights, constants)
-    return tree_reduce("rpdask-counts", blocks, partial(_merge, sizes=plan.sampling.sizes))
+    return map_rows("rpdask-sketch", _count_block, rows, weights, constants)
 
 
 def _count_block(start: int, block: Any, weights: Any, constants: tuple[Plan, Any]) -> Counted:
@@ -55,7 +59,7 @@ def _count_block(start: int, block: Any, weights: Any, constants: tuple[Plan, An
     return Counted(Counts.of(table), Sample.merge(samples, sampling.sizes), valid, first_invalid)
 
 
-def _merge(parts: list[Counted], sizes: tuple[int, ...]) -> Counted:
+def merge_counted(parts: list[Counted], sizes: tuple[int, ...]) -> Counted:
     return Counted(
         Counts.merge([part.counts for part in parts]),
         Sample.merge([part.sample for part in parts], sizes),

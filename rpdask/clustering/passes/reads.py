@@ -1,12 +1,14 @@
 """The reads of a fit, in order: two, and more only where a check finds them wanting."""
 
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.passes.cells import search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.means import Clusters, clusters_from, standard_centres
 from rpdask.clustering.passes.pilot import Plan, Sampling, plan_graph
@@ -22,8 +24,8 @@ from rpdask.hashing.counts import Counts, densities
 
 Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
 
-# A fit goes on while labelling again would save this share of the error, or with few rounds asked
-# for, the second. Faint clusters settle slowly, so that one step shows little of what is left: the
+# A fit goes on while labelling again would save this share of the error; with few rounds or many
+# clusters, the second. Faint clusters settle slowly, so one step shows little of what is left: the
 # share is at most the third number times the square of (variance explained / error).
 _ERROR_LEFT, _ERROR_LEFT_IN_HASTE, _FAINT = 0.01, 0.04, 0.1
 # It also goes on if lone rows that the sketch hides hold this share of the error.
@@ -100,7 +102,7 @@ class Reads:
         """At full width: a new sample and search where that can help, then Lloyd's steps."""
         found, clusters = fitted
         sizes, plan = self.plan.sizes, self.plan.at_full_width()
-        in_haste = sizes.has_few_rounds or not thorough
+        in_haste = sizes.has_few_rounds or sizes.cells > 1 or not thorough
         overfit = 1 + _OVERFIT_POINTS * len(found.centres) / found.points
         foretold = _SURPRISE * overfit * found.error / plan.scaler.scale**2
         # The second test leaves out the error that rounding makes where there is none.
@@ -113,7 +115,7 @@ class Reads:
             or not (is_surprised or _is_short(clusters, in_haste))
         ):
             return fitted
-        if is_surprised or sizes.is_sketched:
+        if is_surprised or (sizes.is_sketched and sizes.cells == 1):
             sums = (
                 clusters.masses.sum(),
                 clusters.error * plan.scaler.scale**2,
@@ -171,24 +173,33 @@ class Reads:
         role: str = "init",
         earlier: Any = None,
     ) -> list[SampleCentres]:
+        is_free = start is None or role == "earlier"
+        if plan.sizes.cells > 1 and asked == (plan.sizes.settings,) and is_free:
+            start = None if start is None else standard_centres(start, plan.scaler)
+            search = partial(search_cells, self.rows, self.weights, plan, asked[0], start)
+            return self._kept("sketch", SampleCentres, 1, lambda: [search()])
         counted = count_graph(self.rows, self.weights, plan, earlier)
         graph = lone_task("rpdask-search", search_sample, counted, plan, asked, start, role)
         return self._run("sketch", SampleCentres, graph, len(asked))
 
     def _sums(self, plan: Plan, searches: list[SampleCentres], counts: list[int]) -> list[Clusters]:
         assigner = shared(Assigner(plan, searches), "rpdask-assigner")
-        summed = sums_graph(self.rows, self.weights, assigner)
+        summed = sums_graph(self.rows, self.weights, assigner, plan.sizes.sums_fan_in)
         graph = lone_task("rpdask-centres", clusters_from, summed, assigner, tuple(counts))
         return self._run("sums", Clusters, graph, len(searches))
 
     def _run(self, phase: str, kind: type, graph: da.Array, count: int) -> list[Any]:
+        rows = self.plan.sizes.n
+        return self._kept(phase, kind, count, lambda: compute(phase, graph, rows=rows)[0].item())
+
+    def _kept(self, phase: str, kind: type, count: int, read: Callable[[], Any]) -> list[Any]:
         repeat = self.done.count(phase) or ""
         names = [f"{phase}{repeat}-{i}" for i in range(count)]
         self.done.append(phase)
         if self.checkpoint is not None and all(name in self.checkpoint for name in names):
             emit("resumed", passes=[phase])
             return [kind(**self.checkpoint[name]) for name in names]
-        results = compute(phase, graph, rows=self.plan.sizes.n)[0].item()
+        results = read()
         if self.checkpoint is not None:
             self.checkpoint.update(zip(names, map(vars, results), strict=True))
         return results

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import hash_rows
@@ -39,6 +40,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.norms)
+
+    def __sizeof__(self) -> int:
+        """Dask places and spills results by their size."""
+        return sizeof(vars(self))
 
     def __getitem__(self, which: np.ndarray) -> "Sample":
         *fields, thresholds = vars(self).values()

@@ -81,6 +81,13 @@ def require_rows(counted: Counted, settings: Settings) -> None:
         raise nothing_to_cluster(counted.valid)
 
 
+def announce_counts(counted: Counted, plan: Plan, settings: Settings) -> None:
+    require_rows(counted, settings)
+    shown = counted.counts.heaviest(_SHOWN_BUCKETS)
+    counts = (shown.weights * plan.unit_weight).tolist()
+    emit("buckets", codes=[f"{code:x}" for code in shown.buckets], counts=counts)
+
+
 def search_sample(
     counted: Counted,
     plan: Plan,
@@ -92,10 +99,7 @@ def search_sample(
 
     `start` is in the rows' units: a user's centres, or those of an earlier search.
     """
-    require_rows(counted, asked[0])
-    shown = counted.counts.heaviest(_SHOWN_BUCKETS)
-    counts = (shown.weights * plan.unit_weight).tolist()
-    emit("buckets", codes=[f"{code:x}" for code in shown.buckets], counts=counts)
+    announce_counts(counted, plan, asked[0])
     sample = _Searched(counted, plan)
     found = [sample.centres(settings, start, role) for settings in asked]
     buckets, weights = counted.counts.buckets, counted.counts.weights
@@ -262,13 +266,14 @@ def _numbered(solution: Solution, init: np.ndarray | None) -> np.ndarray:
 
 
 def _announcer(plan: Plan) -> Callable[[list[float]], None]:
-    told = time.monotonic()
+    told, done = time.monotonic(), 0
 
     def announce(errors: list[float]) -> None:
-        nonlocal told
+        nonlocal told, done
+        done += 1
         if time.monotonic() - told > SECONDS_BETWEEN_EVENTS:
-            told = time.monotonic()
-            emit("rounds", errors=[error / plan.scaler.scale**2 for error in errors])
+            emit("rounds", errors=[error / plan.scaler.scale**2 for error in errors], more=done)
+            told, done = time.monotonic(), 0
 
     return announce
 

@@ -4,7 +4,6 @@ A cluster can hide from the sketch in a direction that the pilot never saw. Its 
 from their centre at full width, and their separate sum can still win a centre of its own.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,8 +23,7 @@ from rpdask.nearest.sparse import stacked, sums_by_label
 from rpdask.nearest.tiles import Tile, tiles
 
 
-@dataclass(frozen=True)
-class Sums:
+class Sums(NamedTuple):
     """Group j is cluster j; group k + j is its misfits. Only groups that hold rows travel."""
 
     groups: np.ndarray
@@ -112,11 +110,10 @@ class Assigner:
         ]
 
 
-def sums_graph(rows: da.Array, weights: da.Array | None, assigner: Any) -> da.Array:
+def sums_graph(rows: da.Array, weights: da.Array | None, assigner: Any, fan_in: int) -> da.Array:
     """`assigner` is a `shared` Assigner."""
-    return tree_reduce(
-        "rpdask-sums", map_rows("rpdask-sums", _sum_block, rows, weights, assigner), _merge
-    )
+    blocks = map_rows("rpdask-sums", _sum_block, rows, weights, assigner)
+    return tree_reduce("rpdask-sums", blocks, _merge, fan_in=fan_in)
 
 
 class _Tally:

@@ -5,7 +5,7 @@ from copy import copy
 import numpy as np
 
 from rpdask.clustering.search.groups import Groups, means_by_label, residuals, spread
-from rpdask.clustering.search.ward import ward
+from rpdask.clustering.search.ward import overlap_among, ward
 from rpdask.graphs.executor import over
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.moves import move_rows
@@ -62,6 +62,10 @@ class Partition:
     @property
     def groups(self) -> Groups:
         return Groups(self.means, self.masses, self.errors)
+
+    @property
+    def overlap(self) -> float:
+        return overlap_among(self.variance - self.error, self.error)
 
     @property
     def neighbours(self) -> np.ndarray:

@@ -69,8 +69,8 @@ def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray,
     def split(part: slice) -> None:
         some, edges = groups[part], bounds[part.start : part.stop + 1]
         fields = rows, partition.weights, order, edges, some.means, some.masses, some.errors
-        try_splits(*fields, far, _CORNER, leaves[0], gains[0, part])
-        try_splits(*fields, typical, 0.0, leaves[1], gains[1, part])
+        try_splits(*fields, far, _CORNER, partition.overlap, leaves[0], gains[0, part])
+        try_splits(*fields, typical, 0.0, partition.overlap, leaves[1], gains[1, part])
 
     over(len(groups), 64 * rows.size, split)
     is_halved = (gains[1] > gains[0])[labels]
@@ -91,4 +91,4 @@ def _misfits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray
     falls = (partition.residuals[worst] - apart.residuals) * points.masses
     takers[worst] = np.where(falls > 0, apart.labels, -1)
     gains = np.bincount(apart.labels, np.maximum(falls, 0))
-    return takers, gains * worth(gains, 2 * apart.groups.errors)
+    return takers, gains * worth(gains, 2 * apart.groups.errors, partition.overlap)

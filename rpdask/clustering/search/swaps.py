@@ -46,18 +46,18 @@ _SWAPPED_CLUSTERS = 16_000
 class Search:
     """Stops refining after `max_rounds`. `unexplained` is error that no centre here can remove.
 
-    `watch` is called with `errors` whenever they grow.
+    `watch` is called with `errors` after each round.
     """
 
     def __init__(
         self,
-        seed: int,
+        seed: Any,
         max_rounds: int,
         unexplained: float = 0.0,
         watch: Callable[[list[float]], None] | None = None,
     ) -> None:
         self.max_rounds, self.unexplained, self.watch = max_rounds, unexplained, watch
-        self.rng = np.random.default_rng([seed, 3])
+        self.rng = np.random.default_rng([*np.ravel(seed), 3])
         self.rounds = 0
         # The error for a unit of weight as the last stage's k clusters improve.
         self.errors: list[float] = []
@@ -92,11 +92,18 @@ class Search:
     def adjust(self, partition: Partition, k: int, swap: bool) -> Partition:
         """k clusters near those of `partition`: only changes that save much are made."""
         partition = self._resize(partition, k)
-        return self._swap(partition, cautious=True) if swap else partition
+        swapped = self._swap(partition, cautious=True) if swap else partition
+        saved = self._share(partition.error - swapped.error, partition)
+        return swapped if saved > _MUCH_SAVED else partition
 
     def polish(self, partition: AnyPartition) -> AnyPartition:
         """Rounds alone, so that every cluster keeps its number."""
         self._converge(partition, _CONVERGED, self.max_rounds, _FAR, record=True)
+        return partition
+
+    def briefly(self, partition: Partition, rounds: int) -> Partition:
+        """Up to this many rounds from seeds, with no swaps."""
+        self._converge(partition, _ROUGHLY, rounds, far=1)
         return partition
 
     @property
@@ -115,8 +122,6 @@ class Search:
 
     def _record(self, partition: Partition) -> None:
         self.errors.append(partition.error / partition.masses.sum() + self.unexplained)
-        if self.watch:
-            self.watch(self.errors)
 
     def _converge(
         self, partition: Any, enough: float, most: int, far: float = 0, record: bool = False
@@ -128,6 +133,8 @@ class Search:
             self.rounds += 1
             if record:
                 self._record(partition)
+            if self.watch:
+                self.watch(self.errors)
             if self._share(saved, partition) <= enough:
                 return
 

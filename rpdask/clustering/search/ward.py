@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpdask.clustering.search.groups import Groups
+from rpdask.clustering.search.groups import Groups, spread
 from rpdask.kernels.kmeans.ward import merge_cheapest
 from rpdask.nearest.neighbours import nearest_neighbours
 
 WARD_NEIGHBOURS = 12
+# Below this ratio of squared gap to squared radii, two groups are halves of one blob. Where all
+# clusters are that faint, the ratio is this share of (variance explained / error).
+_OVERLAP, _FAINT_OVERLAP = 0.1, 0.25
 
 
 class Merges(NamedTuple):
@@ -22,11 +25,16 @@ class Merges(NamedTuple):
     worths: np.ndarray
 
 
+def overlap_among(explained: float, error: float) -> float:
+    return float(min(_OVERLAP, _FAINT_OVERLAP * explained / error) if error > 0 else _OVERLAP)
+
+
 def ward(groups: Groups, target: int, neighbours: np.ndarray | None = None) -> Merges:
     """Merge the cheapest pair until `target` groups are left (Ward, 1963), along neighbours."""
     alive = mapping = np.arange(len(groups))
     pairs = np.empty((max(len(groups) - max(target, 1), 0), 2), np.intp)
     costs = np.empty(pairs.shape)
+    overlap = overlap_among(spread(groups.means, groups.masses), groups.errors.sum())
     groups = groups[alive]
     done = 0
     while done < len(pairs):
@@ -37,7 +45,7 @@ def ward(groups: Groups, target: int, neighbours: np.ndarray | None = None) -> M
         todo = slice(done, done + stale_after)
         roots = np.arange(len(groups))
         fields = groups.means, groups.masses, groups.errors
-        made = merge_cheapest(*fields, neighbours, roots, pairs[todo], costs[todo])
+        made = merge_cheapest(*fields, neighbours, overlap, roots, pairs[todo], costs[todo])
         if not made:
             raise ValueError("the values or weights are too large: their squares overflow float64")
         pairs[done : done + made] = alive[pairs[done : done + made]]

@@ -61,6 +61,7 @@ def try_splits(
     errors: np.ndarray,
     keys: np.ndarray,
     start: float,
+    overlap: float,
     leaves: np.ndarray,
     gains: np.ndarray,
 ) -> None:
@@ -112,8 +113,5 @@ def try_splits(
                 length += axis[column] ** 2
             cut = length * (0.5 - share)
             gain = share * (1 - share) * length
-            gains[group] = (
-                masses[group]
-                * gain
-                * compiled_worth(length, 2 * (errors[group] / masses[group] - gain))
-            )
+            radii = 2 * (errors[group] / masses[group] - gain)
+            gains[group] = masses[group] * gain * compiled_worth(length, radii, overlap)

@@ -7,17 +7,16 @@ import numpy as np
 from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.kmeans.rows import squared_distance
 
-# Below this ratio of squared gap to squared radii, two groups are halves of one blob.
-OVERLAP = 0.1
 _LEAST_WORTH = 0.1
 
 
-def worth(gap: Any, radii: Any) -> Any:
+def worth(gap: Any, radii: Any, overlap: float) -> Any:
     """The share of its error that counts when two groups are split or merged.
 
     Halving a heavy, featureless blob can save more error than keeping a small cluster does.
+    Two groups are such halves if their squared gap is under `overlap` times their squared radii.
     """
-    return np.maximum(_LEAST_WORTH, gap / (np.maximum(gap, OVERLAP * radii) + 1e-300))
+    return np.maximum(_LEAST_WORTH, gap / (np.maximum(gap, overlap * radii) + 1e-300))
 
 
 compiled_worth = helper(worth)
@@ -29,6 +28,7 @@ def merge_cheapest(
     masses: np.ndarray,
     errors: np.ndarray,
     neighbours: np.ndarray,
+    overlap: float,
     roots: np.ndarray,
     pairs: np.ndarray,
     costs: np.ndarray,
@@ -77,7 +77,8 @@ def merge_cheapest(
                     seen[b] = visit
                     gap = squared_distance(means, a, means, b)
                     cost = gap * masses[a] * (masses[b] / (masses[a] + masses[b]))
-                    felt = cost * compiled_worth(gap, errors[a] / masses[a] + errors[b] / masses[b])
+                    radii = errors[a] / masses[a] + errors[b] / masses[b]
+                    felt = cost * compiled_worth(gap, radii, overlap)
                     if felt < price[a]:
                         price[a], added[a], partner[a] = felt, cost, b
             member = following[member]
