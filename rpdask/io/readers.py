@@ -76,6 +76,8 @@ def _end_to_end(name: str, datasets: list[Dataset]) -> Dataset:
         dataset.grid or dataset.extra or dataset.texts for dataset in datasets
     ):
         raise ValueError(f"{name}: the files' arrays do not fit end to end")
+    if any(dataset.columns != datasets[0].columns for dataset in datasets):
+        raise ValueError(f"{name}: the files differ in their columns; set columns to those of all")
 
     def join(field: str) -> da.Array | None:
         pieces = [getattr(dataset, field) for dataset in datasets]

@@ -78,7 +78,10 @@ def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da
     sizes = np.array(rows.chunks[0])
     starts, offsets = np.cumsum(sizes) - sizes, np.cumsum(nonzeros) - nonzeros
     layout = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
-    zarr.create_group(at.store(), attributes={**layout, "shape": list(map(int, rows.shape))})
+    zarr.create_group(
+        at.store(),
+        attributes={**layout, "shape": list(map(int, rows.shape)), "columns": dataset.columns},
+    )
     return [
         joined_writes(scratch, at / "data", rows.dtype, starts, nonzeros),
         joined_writes(scratch, at / "indices", np.int64, starts, nonzeros),

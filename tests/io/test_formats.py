@@ -10,6 +10,7 @@ import scipy.sparse as sp
 import zarr
 
 from rpdask.io import open_array, open_dataset
+from rpdask.results.rows import write_rows
 from tests.io.forms import FORMS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Writing zarr v2 data")
@@ -163,6 +164,36 @@ def test_anndata(tmp_path, name, small_blocks):
     assert dataset.ids.compute().tolist() == obs.index.tolist()
 
 
+@pytest.mark.parametrize("name", ["cells.h5ad", "cells.zarr", "converted.zarr", None])
+@pytest.mark.parametrize("kind", [np.array, sp.csr_matrix])
+def test_anndata_columns_by_name(tmp_path, name, kind):
+    source = anndata.AnnData(kind(ROWS), var=pd.DataFrame(index=list("abcdef")))[10:]
+    if name == "converted.zarr":
+        write_rows(tmp_path / name, source)
+    elif name:
+        (source.write_h5ad if name.endswith("h5ad") else source.write_zarr)(tmp_path / name)
+    dataset = open_dataset(tmp_path / name if name else source, columns=["e", "b"])
+    assert dataset.columns == ["e", "b"] and dataset.id_column in ("obs_names", "ids")
+    np.testing.assert_array_equal(dense(dataset.rows), ROWS[10:, [4, 1]])
+
+
+def test_anndata_files_with_other_variables_are_not_mixed(tmp_path):
+    data = anndata.AnnData(ROWS, var=pd.DataFrame(index=list("abcdef")))
+    data.write_h5ad(tmp_path / "1.h5ad")
+    data[:, ::-1].copy().write_h5ad(tmp_path / "2.h5ad")
+    with pytest.raises(ValueError, match="differ in their columns"):
+        open_array(tmp_path)
+    np.testing.assert_array_equal(open_array(tmp_path, columns=["a"]), np.tile(ROWS[:, :1], (2, 1)))
+
+
+def test_rows_appended_to_a_npy_file_are_not_lost(tmp_path):
+    with (tmp_path / "rows.npy").open("wb") as file:
+        np.save(file, ROWS)
+        np.save(file, ROWS)
+    with pytest.raises(ValueError, match="more than one array"):
+        open_array(tmp_path / "rows.npy")
+
+
 def test_anndata_by_columns_is_refused(tmp_path):
     anndata.AnnData(sp.csc_matrix(ROWS)).write_h5ad(tmp_path / "cells.h5ad")
     with pytest.raises(ValueError, match="CSC"):
@@ -189,6 +220,7 @@ def test_the_originals_mat_file(outside_data):
         ("1\n2\n1\n2\n3\n", "states 1 rows of 2 values, but holds 3"),
         ("1\n2\n1\nabc\n", "abc"),
         ("0\n2\n", "no rows"),
+        ("9" * 25 + "\n0\n", "the limit is"),
         ("1.5\n2\n", "not tinyBLAS"),
     ],
 )

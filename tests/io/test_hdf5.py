@@ -81,3 +81,21 @@ def test_a_filter_plugin_reaches_the_workers(tmp_path, client):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", data=ROWS.repeat(99, 0), compression=hdf5plugin.Zstd())
     np.testing.assert_array_equal(open_array(tmp_path / "x.h5").compute(), ROWS.repeat(99, 0))
+
+
+def test_links_that_lead_nowhere_or_back_up(tmp_path):
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        file["x"], file["lost"] = np.ones((3, 2)), h5py.SoftLink("/none")
+        file["group/up"] = h5py.SoftLink("/")
+    assert open_array(path).shape == (3, 2)
+
+
+def test_a_short_raw_file_beside_it_is_refused(tmp_path):
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        raw = [(str(tmp_path / "raw.bin"), 0, h5py.h5f.UNLIMITED)]
+        file.create_dataset("x", (4, 2), "f4", external=raw)[:2] = 1
+    with pytest.raises(ValueError, match=r"raw\.bin, which is too short"):
+        open_array(path)
+    with h5py.File(path, "r+") as file:
+        file["x"][2:] = 1
+    assert open_array(path).sum().compute() == 8

@@ -150,6 +150,24 @@ def test_gdal_marks_apply_before_unpacking(tmp_path, image):
         assert np.isnan(open_dataset(source, feature_dim=0).rows).sum().compute() == 1
 
 
+@pytest.mark.parametrize("version", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize(("length", "others"), [(5, 1), (None, 0), (None, 1)])
+def test_a_truncated_classic_file_is_refused(tmp_path, version, length, others):
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w", format=f"NETCDF3_{version}") as file:
+        file.title, dimensions = (
+            "odd",
+            (file.createDimension("n", length), file.createDimension("m", 3)),
+        )
+        for name in ["other"] * others + ["v"]:
+            file.createVariable(name, "i2", dimensions, fill_value=9)[:5] = np.full((5, 3), 257)
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.rindex(b"\1") + 1])
+    assert open_dataset(path, array="v").rows.min().compute() == 257
+    path.write_bytes(whole[: whole.rindex(b"\1")])
+    with pytest.raises(ValueError, match=r"a\.nc: it is truncated"):
+        open_dataset(path, array="v")
+
+
 def test_a_full_byte_is_data_and_an_unwritten_one_is_refused(tmp_path):
     with netCDF4.Dataset(path := tmp_path / "a.nc", "w") as file:
         file.createDimension("n", 4)

@@ -22,6 +22,8 @@ FORMATS = {
     "mat": Reader("arrays.tinyblas"),
     **dict.fromkeys(("fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin"), Reader("arrays.vecs")),
 }
+# The classes of safetensors, which name no package.
+_OPEN_FILES = ("safe_open", "PySafeSlice")
 
 
 def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dataset":
@@ -38,12 +40,14 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
         return Reader("arrays.hdf5").load().from_node(source, options)
     if "xarray" in packages:
         return Reader("arrays.labelled.variables").load().from_xarray(source, options)
-    if "anndata" in packages:
+    if "anndata" in packages and hasattr(source, "obs"):
         return Reader("arrays.annotated").load().from_anndata(source, options)
+    if "anndata" in packages and hasattr(source, "to_memory"):
+        source = source.to_memory()  # A backed sparse matrix has no reader but its own.
     if isinstance(source, Mapping):
         raise ValueError(f"X is a {type(source).__name__} of arrays; pass one of them, or its file")
-    if "rasterio" in packages or type(source).__name__ in ("safe_open", "PySafeSlice"):
-        raise ValueError(f"X is an open file ({type(source).__name__}); pass its path")
+    if packages & {"rasterio", "h5netcdf"} or type(source).__name__ in _OPEN_FILES:
+        raise ValueError(f"X is in an open file ({type(source).__name__}); pass its path")
     options.refuse_array("X")
     if "torch" in packages:
         source = Reader("arrays.tensors").load().as_array(source)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.io.arrays.groups import choose
 from rpdask.io.arrays.in_memory import held, with_gaps
+from rpdask.io.arrays.names import choose, variable_names, with_columns
 from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
 from rpdask.io.readers import read_source
@@ -16,9 +16,7 @@ def from_anndata(data: Any, options: ReadOptions) -> Dataset:
     arrays = {"X": data.X} if data.X is not None else {}
     for group in ("layers", "obsm"):
         arrays |= {f"{group}/{key}": array for key, array in getattr(data, group).items() if key}
-    chosen = arrays[choose("the AnnData object", list(arrays), options.array)]
-    # A backed sparse matrix has no reader but its own.
-    chosen = chosen.to_memory() if hasattr(chosen, "to_memory") else chosen
+    chosen = arrays[path := choose("the AnnData object", list(arrays), options.array)]
     dataset = read_source(chosen, ReadOptions())
     columns = {data.obs_names.name: data.obs_names, **data.obs, None: data.obs_names}
     if options.id_column not in columns:
@@ -27,7 +25,11 @@ def from_anndata(data: Any, options: ReadOptions) -> Dataset:
     if isinstance(options.weights, str) and options.weights in data.obs:
         weights = held(_column(data.obs[options.weights], is_number=True), sizes)
     ids = held(_column(columns[options.id_column], is_number=False), sizes)
-    return replace(dataset, ids=ids, weights=weights)
+    names = dataset.columns if path.startswith("obsm/") else variable_names(data.var_names)
+    dataset = replace(
+        dataset, ids=ids, weights=weights, columns=names, id_column=options.id_column or "obs_names"
+    )
+    return with_columns(dataset, options.columns, "the AnnData object")
 
 
 def _column(series: Any, is_number: bool) -> np.ndarray:

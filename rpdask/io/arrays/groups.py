@@ -12,14 +12,13 @@ import numpy as np
 from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.in_memory import held, with_gaps
 from rpdask.io.arrays.missing import Decoder
+from rpdask.io.arrays.names import choose, variable_names, with_columns
 from rpdask.io.dataset import Dataset
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part, stack
 
 # The array at a path in the hierarchy, given the axis of its features if it has one.
 PartAt = Callable[[str, int | None], tuple[Part, Decoder]]
-# The names that a refusal lists.
-MOST_NAMES_SHOWN = 20
 
 
 def feature_axis(options: ReadOptions) -> int:
@@ -56,7 +55,13 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     if options.id_column is not None and ids is None:
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
     columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
-    return Dataset(rows, vector(options.weights, is_number=True), ids, columns)
+    if path.partition("/")[0] in ("X", "layers") and _encoding(root) == "anndata":
+        index = f"var/{root['var'].attrs['_index']}"
+        names = _encoded_column(root, index, is_number=False)
+        columns = variable_names(_whole(root[index]) if names is None else names)
+    weights, shown = vector(options.weights, is_number=True), options.id_column or "obs_names"
+    dataset = Dataset(rows, weights, ids, columns, id_column=shown if ids is not None else None)
+    return with_columns(dataset, options.columns, name)
 
 
 def read_members(
@@ -74,34 +79,34 @@ def read_members(
 
 def _encoded_column(root: Any, path: str, is_number: bool) -> np.ndarray | None:
     """A column that AnnData stores in two arrays. Their chunks of zeros may well be absent."""
-
-    def whole(array: Any) -> np.ndarray:
-        return (array.asstr() if array.dtype == object and hasattr(array, "asstr") else array)[...]
-
     node, (folder, key) = root[path], posixpath.split(path)
     if str(_encoding(node)).startswith("nullable-"):
-        return with_gaps(whole(node["values"]), whole(node["mask"]), is_number)
+        return with_gaps(_whole(node["values"]), _whole(node["mask"]), is_number)
     if _encoding(node) == "categorical":
-        codes, table = whole(node["codes"]), f"{path}/categories"
+        codes, table = _whole(node["codes"]), f"{path}/categories"
     elif "categories" in node.attrs and f"{folder}/__categories" in root:  # Before anndata 0.8.
-        codes, table = whole(node), f"{folder}/__categories/{key}"
+        codes, table = _whole(node), f"{folder}/__categories/{key}"
     else:
         return None
     categories = _encoded_column(root, table, is_number)
-    categories = whole(root[table]) if categories is None else categories
+    categories = _whole(root[table]) if categories is None else categories
     return with_gaps(categories[codes] if len(categories) else codes, codes < 0, is_number)
+
+
+def _whole(array: Any) -> np.ndarray:
+    return (array.asstr() if array.dtype == object and hasattr(array, "asstr") else array)[...]
 
 
 def needs_labels(root: Any, options: ReadOptions, is_labelled: Callable[[Any], bool]) -> bool:
     """Whether the names of dimensions or variables matter, so that xarray must read them."""
+    if "rpdask" in root.attrs or _encoding(root) == "anndata":
+        return isinstance(options.feature_dim, str)
     if isinstance(options.feature_dim, str) or options.columns:
         return True
     path = (options.array or "").strip("/")
     node = root[path] if path and path in root else root
     arrays = [node] if hasattr(node, "shape") else (node[key] for key in candidates(node))
-    return "rpdask" not in root.attrs and any(
-        hasattr(a, "shape") and is_labelled(a) for a in arrays
-    )
+    return any(hasattr(a, "shape") and is_labelled(a) for a in arrays)
 
 
 def _resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:
@@ -115,25 +120,11 @@ def _resolved(root: Any, name: str, options: ReadOptions) -> ReadOptions:
     if path and path not in root:
         choose(name, list(candidates(root)), path)
     node = root[path] if path else root
+    if _encoding(node) == "dataframe":
+        raise ValueError(f"{name}/{path} is a data frame; read it with anndata, and pass that")
     if not hasattr(node, "shape") and not _is_sparse(node):
         path = choose(name, list(candidates(node, path and f"{path}/")), None)
     return replace(options, array=path)
-
-
-def listing(names: list[str]) -> str:
-    return ", ".join(names[:MOST_NAMES_SHOWN]) + (", ..." if len(names) > MOST_NAMES_SHOWN else "")
-
-
-def choose(name: str, names: list[str], wanted: str | None) -> str:
-    """The array that was asked for, or the only one there is."""
-    if wanted in names or (wanted is None and len(names) == 1):
-        return wanted or names[0]
-    shown = listing(sorted(names))
-    if wanted is not None:
-        raise ValueError(f"{name} has no array {wanted!r}; it holds: {shown or 'none'}")
-    if not names:
-        raise ValueError(f"{name} holds no numeric array with rows and columns")
-    raise ValueError(f"{name} holds several arrays; set array to one of: {shown}")
 
 
 def _encoding(node: Any) -> str | None:
@@ -144,16 +135,19 @@ def _is_sparse(node: Any) -> bool:
     return _encoding(node) in ("csr_matrix", "csc_matrix")
 
 
-def candidates(group: Any, prefix: str = "") -> Iterator[str]:
+def candidates(group: Any, prefix: str = "", above: tuple[Any, ...] = ()) -> Iterator[str]:
     """The paths of the arrays that could hold rows."""
+    if hasattr(group, "file") and group in above:  # An HDF5 link has led back up.
+        return
     # AnnData's other members describe variables or pairs, or are free-form.
     keys = ("X", "layers", "obsm") if _encoding(group) == "anndata" else group.keys()
-    for key in filter(group.__contains__, keys):
-        node = group[key]
+    for key in keys:
+        if (node := group.get(key)) is None:
+            continue
         if _is_sparse(node):
             yield prefix + key
         elif hasattr(node, "keys"):
-            yield from candidates(node, f"{prefix}{key}/")
+            yield from candidates(node, f"{prefix}{key}/", (*above, group))
         elif getattr(node, "ndim", 0) >= 2 and is_real(node.dtype):
             yield prefix + key
 

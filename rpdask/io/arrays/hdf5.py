@@ -156,6 +156,11 @@ def _refuse_absent_chunks(array: h5py.Dataset, name: str, feature_axis: int | No
     if not array.chunks:
         if not array.id.get_storage_size():
             raise ValueError(f"{name}: none of its rows were written; {HINT}")
+        left = array.nbytes
+        for path, offset, size in array.external or ():
+            if left > 0 and os.path.getsize(path) < offset + min(left, size):
+                raise ValueError(f"{name} takes rows from {path}, which is too short; {HINT}")
+            left -= size
         return
     shape, chunk = array.shape, array.chunks
     counts, axis = chunk_counts(shape, chunk), missing.axis_across(shape, feature_axis)

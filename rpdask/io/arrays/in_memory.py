@@ -68,7 +68,7 @@ def from_sparse(matrix: Any) -> da.Array:
 def as_csr(block: Any) -> Any:
     from scipy.sparse import csr_array
 
-    rows = csr_array(block)
+    rows = csr_array(block.tocsr() if is_sparse(block) else block)
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()

@@ -36,7 +36,7 @@ def _part(file: Location) -> Part:
         shape, fortran, dtype = _read_header(stream)
         if dtype.hasobject:
             raise ValueError("it holds pickled objects, not numbers")
-        return RawArray(file, stream.tell(), shape, dtype, fortran).part()
+        return RawArray(file, stream.tell(), shape, dtype, fortran).part(ends_the_file=True)
 
 
 def _read_archive(file: Location, options: ReadOptions) -> Dataset:

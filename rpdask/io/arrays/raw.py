@@ -18,14 +18,15 @@ class RawArray:
     dtype: np.dtype
     fortran: bool = False
 
-    @property
-    def end(self) -> int:
-        return self.offset + prod(self.shape) * self.dtype.itemsize
-
-    def part(self) -> Part:
-        if (size := self.file.size()) < self.end:
+    def part(self, ends_the_file: bool = False) -> Part:
+        """Rows that were appended to a file, but not counted in its header, must not be lost."""
+        if not all(type(length) is int and length >= 0 for length in self.shape):
+            raise ValueError(f"{self.file} is damaged: it states the shape {self.shape}")
+        size, end = self.file.size(), self.offset + prod(self.shape) * self.dtype.itemsize
+        if size < end or (ends_the_file and size > end):
+            fault = "is truncated" if size < end else "holds more than one array, or is damaged"
             raise ValueError(
-                f"{self.file} is truncated: shape {self.shape} needs {self.end} bytes, not {size}"
+                f"{self.file} {fault}: shape {self.shape} needs {end} bytes, not {size}"
             )
         return Part(self.file.name, self.shape, self.dtype, self)
 

@@ -5,7 +5,7 @@ import dask.array as da
 import numpy as np
 
 from rpdask.graphs.run import compute, persist
-from rpdask.io.chunking import block_rows
+from rpdask.io.chunking import block_rows, require_within_limits
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
@@ -45,7 +45,8 @@ def _shape(file: Location, encoding: str | None) -> tuple[int, int]:
         raise ValueError(
             f"{file} is not tinyBLAS text: it must start with its row and column counts"
         )
-    return int(counts[0]), int(counts[1])
+    require_within_limits(file.name, shape := (int(counts[0]), int(counts[1])))
+    return shape
 
 
 def _numbers(lines: Lines) -> np.ndarray:

@@ -32,10 +32,8 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
 
 def _bin_part(file: Location, dtype: np.dtype) -> Part:
     header = file.read(0, 8).ljust(8, b"\0")
-    array = RawArray(file, 8, tuple(np.frombuffer(header, "<u4").tolist()), dtype)
-    if (size := file.size()) > array.end:
-        raise ValueError(f"{file} has {size} bytes, but shape {array.shape} needs {array.end}")
-    return array.part()
+    shape = tuple(np.frombuffer(header, "<u4").tolist())
+    return RawArray(file, 8, shape, dtype).part(ends_the_file=True)
 
 
 def _vecs_part(file: Location, dtype: np.dtype) -> Part:

@@ -11,8 +11,8 @@ import rioxarray  # noqa: F401  It gives xarray's objects their `rio`.
 import xarray as xr
 from rasterio.enums import Interleaving, MaskFlags
 
-from rpdask.io.arrays.groups import listing
 from rpdask.io.arrays.missing import Decoder, refuse_absent_rows
+from rpdask.io.arrays.names import listing
 from rpdask.io.dataset import Dataset, Grid
 from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
@@ -42,7 +42,8 @@ class _Band:
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     """Several files are more bands of one grid."""
-    name, bands, places, sidecars = name_of_all(files), [], [], []
+    name, bands, places = name_of_all(files), [], []
+    sidecars: list[Location] = []
     if options.feature_dim not in (None, "band", 0):
         raise ValueError(f"{name} has its bands as features, so leave feature_dim unset")
     for file in files:

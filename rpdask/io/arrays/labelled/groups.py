@@ -10,9 +10,10 @@ from typing import Any
 import dask.array as da
 import xarray as xr
 
-from rpdask.io.arrays.groups import PartAt, candidates, choose
+from rpdask.io.arrays.groups import PartAt, candidates
 from rpdask.io.arrays.labelled.variables import select, stacks_variables
 from rpdask.io.arrays.missing import Decoder
+from rpdask.io.arrays.names import choose
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import stack
 

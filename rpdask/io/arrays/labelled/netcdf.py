@@ -1,7 +1,6 @@
 """NetCDF files, classic or on HDF5."""
 
 import posixpath
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from rpdask.io.arrays import hdf5
+from rpdask.io.arrays.labelled import classic
 from rpdask.io.arrays.labelled.groups import select_in_group
 from rpdask.io.arrays.labelled.variables import as_rows
 from rpdask.io.arrays.missing import Decoder
@@ -16,8 +16,6 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part, reading
-
-_CLASSIC_SIGNATURE = b"CDF"
 
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
@@ -43,9 +41,14 @@ def _select_in_file(file: Location, options: ReadOptions) -> xr.Dataset:
         return part, decoder
 
     with reading(file.name):
-        is_classic = file.read(0, len(_CLASSIC_SIGNATURE)) == _CLASSIC_SIGNATURE
-        with nullcontext() if is_classic else hdf5.opened(file) as root:
-            return select_in_group(root, file.name, options, open_group, part_at)
+        if file.read(0, len(classic.SIGNATURE)) != classic.SIGNATURE:
+            with hdf5.opened(file) as root:
+                return select_in_group(root, file.name, options, open_group, part_at)
+        selection = select_in_group(root := None, file.name, options, open_group, part_at)
+        with file.open() as stream:
+            if (size := file.size()) < (needed := classic.stated_bytes(stream)):
+                raise ValueError(f"it is truncated: its variables need {needed} bytes, not {size}")
+        return selection
 
 
 def _read(variable: xr.Variable, where: Any) -> np.ndarray:

@@ -10,8 +10,8 @@ import xarray as xr
 
 from rpdask.io.arrays import grids, in_memory
 from rpdask.io.arrays.dtypes import is_real
-from rpdask.io.arrays.groups import choose, listing
 from rpdask.io.arrays.missing import RANGES, Decoder
+from rpdask.io.arrays.names import choose, column_places, listing
 from rpdask.io.dataset import Dataset, Grid
 from rpdask.io.options import ReadOptions
 
@@ -141,9 +141,7 @@ def _feature_dimension(array: xr.DataArray, wanted: int | str | None, name: str)
 def _with_columns(features: xr.DataArray, columns: list[str], name: str) -> xr.DataArray:
     """Some of the features, by their coordinate."""
     names = [str(value) for value in features[features.dims[-1]].to_numpy()]
-    if unknown := [column for column in columns if column not in names]:
-        raise ValueError(f"{name} has no column {unknown[0]!r}; it has: {listing(names)}")
-    return features if columns == names else features[..., list(map(names.index, columns))]
+    return features if columns == names else features[..., column_places(names, columns, name)]
 
 
 def as_rows(selections: list[xr.Dataset], options: ReadOptions) -> Dataset:
