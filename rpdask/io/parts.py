@@ -67,6 +67,8 @@ def stack(parts: list[Part], width: int | None = None, feature_axis: int | None 
     require_within_limits(
         first.name, (count, *first.shape[1:]), feature_axis, first.nonzeros is not None
     )
+    if not count and first.nonzeros is None:
+        return da.empty(first.shape, dtype=dtype, chunks=-1)
     if is_tiled(first.shape, feature_axis) and first.nonzeros is None:
         return da.concatenate([_tiled(part, feature_axis, meta) for part in parts])
     if first.nonzeros is not None:

@@ -18,14 +18,12 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.fingerprints import require_unchanged
 from rpdask.io.location import Location
 from rpdask.results.per_row import row_writes, write_coordinates
-from rpdask.results.ragged import joined_writes, write_part
+from rpdask.results.ragged import CSR, csr_writes, joined_writes, write_csr_part, write_part
 from rpdask.results.records import apart_from, load_record, save_record
 from rpdask.results.staging import claim
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
 
 CODES, DICTIONARY = "codes", "dictionary"
-# How anndata knows a CSR matrix.
-_CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 
 
 def save_dictionary(
@@ -63,7 +61,7 @@ def write_codes(
         if dense:
             write_coordinates(group, dataset)
         facts = {
-            **({} if dense else _CSR),
+            **({} if dense else CSR),
             "shape": [len(rows), solver.n_atoms],
             "input": dataset.name,
             "settings": asdict(solver.settings),
@@ -113,24 +111,12 @@ def _write_sparse(
 
 
 def _leave_part(start: int, codes: Codes, folder: Location, tol: float) -> list[Tally]:
-    write_part(
-        folder,
-        start,
-        data=codes.values,
-        indices=codes.indices.astype(np.int32, copy=False),
-        # The first block alone keeps its leading zero.
-        indptr=codes.starts[1 if start else 0 :].astype(np.int64, copy=False),
-        gaps=_stored_gaps(codes),
-    )
+    write_csr_part(folder, start, codes.values, codes.indices.astype(np.int32), codes.starts)
+    write_part(folder, start, gaps=_stored_gaps(codes))
     return [Tally.of(codes, tol, start)]
 
 
 def _writes(folder: Location, group: Location, parts: list[Tally], dtype: Any) -> list[da.Array]:
     rows, nonzeros = np.array([(part.rows, part.nonzeros) for part in parts], np.int64).T
-    starts, offsets = np.cumsum(rows) - rows, np.cumsum(nonzeros) - nonzeros
-    return [
-        joined_writes(folder, group / "data", dtype, starts, nonzeros),
-        joined_writes(folder, group / "indices", np.int32, starts, nonzeros),
-        joined_writes(folder, group / "indptr", np.int64, starts, rows + (starts == 0), offsets),
-        joined_writes(folder, group / "gaps", np.float32, starts, rows),
-    ]
+    gaps = joined_writes(folder, group / "gaps", np.float32, np.cumsum(rows) - rows, rows)
+    return [*csr_writes(folder, group, dtype, np.int32, rows, nonzeros), gaps]

@@ -4,16 +4,20 @@ A block's place in the output is known only when all before it are counted. So e
 its arrays in scratch files, and a second pass fills whole chunks of the output from those.
 """
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 
+from rpdask.io.arrays.raw import RawArray
+from rpdask.io.chunking import block_rows
 from rpdask.io.location import Location
+from rpdask.io.parts import Part, stack
 from rpdask.results.stores import array_writes, require_shared
 
+# How anndata knows a CSR matrix.
+CSR = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
 _CHUNK = 2**19
 
 
@@ -25,43 +29,35 @@ def write_part(folder: Location, start: int, **arrays: np.ndarray) -> None:
             file.write(values.data)
 
 
-@dataclass(frozen=True)
-class _Joined:
-    """One array of every part, end to end, for Dask to slice."""
+def write_csr_part(folder: Location, start: int, data: Any, indices: Any, indptr: Any) -> None:
+    # The first block alone keeps its leading zero.
+    indptr = indptr[start > 0 :].astype(np.int64, copy=False)
+    write_part(folder, start, data=np.ascontiguousarray(data), indices=indices, indptr=indptr)
 
-    folder: Location
-    name: str
-    dtype: np.dtype
-    # For each part: its first row, where it ends here, and what to add to its values.
-    starts: np.ndarray
-    ends: np.ndarray
-    shifts: np.ndarray
-    ndim = 1
 
-    @property
-    def shape(self) -> tuple[int]:
-        return (int(self.ends[-1]),)
-
-    def __getitem__(self, where: tuple[slice]) -> np.ndarray:
-        low, high, _ = where[0].indices(self.shape[0])
-        out, at = np.empty(high - low, self.dtype), low
-        while at < high:
-            part = np.searchsorted(self.ends, at, side="right")
-            begin, end = int(self.ends[part - 1]) if part else 0, min(int(self.ends[part]), high)
-            span = ((place - begin) * self.dtype.itemsize for place in (at, end))
-            stored = (self.folder / f"{self.name}-{self.starts[part]}").read(*span)
-            out[at - low : end - low] = np.frombuffer(stored, self.dtype) + self.shifts[part]
-            at = end
-        return out
+def csr_writes(
+    folder: Location, group: Location, dtype: Any, index_type: Any, rows: Any, nonzeros: Any
+) -> list[da.Array]:
+    """As `joined_writes`, for a matrix whose parts have so many rows and non-zeros."""
+    starts, offsets = np.cumsum(rows) - rows, np.cumsum(nonzeros) - nonzeros
+    return [
+        joined_writes(folder, group / "data", dtype, starts, nonzeros),
+        joined_writes(folder, group / "indices", index_type, starts, nonzeros),
+        joined_writes(folder, group / "indptr", np.int64, starts, rows + (starts == 0), offsets),
+    ]
 
 
 def joined_writes(
     folder: Location, at: Location, dtype: Any, starts: Any, lengths: Any, shifts: Any = 0
 ) -> da.Array:
-    """The tasks that join the parts named as `at` is, and store them there."""
-    dtype = np.dtype(dtype)
-    shifts = np.broadcast_to(shifts, len(starts)).astype(dtype)
-    joined = _Joined(folder, at.basename, dtype, starts, np.cumsum(lengths), shifts)
-    name = f"rpdask-parts-{uuid4().hex}"
-    values = da.from_array(joined, _CHUNK, name=name, fancy=False, meta=np.empty(0, dtype))
+    """The tasks that join the parts named as `at` is, add `shifts`, and store them there."""
+    parts = []
+    for start, length, shift in np.broadcast(starts, lengths, shifts):
+        raw = RawArray(folder / f"{at.basename}-{start}", 0, (int(length),), np.dtype(dtype))
+        parts.append(Part(at.name, raw.shape, raw.dtype, partial(_shifted, raw, int(shift))))
+    values = stack(parts, width=block_rows(_CHUNK))  # At this width, a block is one chunk.
     return array_writes(at, values, [at.basename], (_CHUNK,))
+
+
+def _shifted(raw: RawArray, shift: int, rows: slice) -> np.ndarray:
+    return raw(rows) + shift

@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
+from rpdask.coding.signals import dense
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_dataset
@@ -16,7 +17,7 @@ from rpdask.io.location import Location
 from rpdask.results import rasters
 from rpdask.results.marks import MAT_MARK
 from rpdask.results.per_row import write_coordinates
-from rpdask.results.ragged import joined_writes, write_part
+from rpdask.results.ragged import CSR, csr_writes, write_csr_part
 from rpdask.results.staging import claim, location_of, staged
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
 
@@ -75,38 +76,14 @@ def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da
     counts = map_rows("rpdask-write", _leave_part, rows, scratch)
     total = tree_reduce("rpdask-write", counts, np.concatenate)
     nonzeros = compute("write", total, rows=rows.shape[0])[0].item()
-    sizes = np.array(rows.chunks[0])
-    starts, offsets = np.cumsum(sizes) - sizes, np.cumsum(nonzeros) - nonzeros
-    layout = {"encoding-type": "csr_matrix", "encoding-version": "0.1.0"}
-    zarr.create_group(
-        at.store(),
-        attributes={**layout, "shape": list(map(int, rows.shape)), "columns": dataset.columns},
-    )
-    return [
-        joined_writes(scratch, at / "data", rows.dtype, starts, nonzeros),
-        joined_writes(scratch, at / "indices", np.int64, starts, nonzeros),
-        joined_writes(scratch, at / "indptr", np.int64, starts, sizes + (starts == 0), offsets),
-    ]
+    facts = {**CSR, "shape": list(map(int, rows.shape)), "columns": dataset.columns}
+    zarr.create_group(at.store(), attributes=facts)
+    return csr_writes(scratch, at, rows.dtype, np.int64, np.array(rows.chunks[0]), nonzeros)
 
 
 def _leave_part(start: int, block: Any, scratch: Location) -> np.ndarray:
-    # The first block alone keeps its leading zero.
-    indices, indptr = block.indices.astype(np.int64), block.indptr[start > 0 :].astype(np.int64)
-    write_part(
-        scratch, start, data=np.ascontiguousarray(block.data), indices=indices, indptr=indptr
-    )
-    return np.array([len(indices)])
-
-
-def _dense(rows: da.Array) -> da.Array:
-    if not is_sparse(rows._meta):
-        return rows
-    short = rows.rechunk((block_rows(rows.shape[1]), -1), method="tasks")
-    return short.map_blocks(_to_array, meta=np.empty((0, 0), rows.dtype))
-
-
-def _to_array(block: Any) -> np.ndarray:
-    return block.toarray()
+    write_csr_part(scratch, start, block.data, block.indices.astype(np.int64), block.indptr)
+    return np.array([block.nnz])
 
 
 def _dimensions(name: str, values: np.ndarray, shape: tuple[int, ...]) -> list[str]:
@@ -123,13 +100,14 @@ def _write_raster(file: Location, dataset: Dataset) -> None:
 
 
 def _write_mat(file: Location, dataset: Dataset) -> None:
-    rows = _dense(dataset.rows)
+    rows, step = dataset.rows, block_rows(_PIECES_OF_TEXT * dataset.rows.shape[1])
     # Nine significant digits restore a float32, and the shortest exact form any other number.
     line = "\n%.9g" if rows.dtype.kind == "b" or rows.dtype.str[1:] in ("f2", "f4") else "\n%r"
     with file.open("wb") as stream:
         stream.write(b"%d\n%d" % rows.shape)
         for block in rows.blocks:
-            values = compute("write", block, rows=block.shape[0])[0].ravel()
-            for piece in np.array_split(values, _PIECES_OF_TEXT):
-                stream.write((line * len(piece) % tuple(piece.tolist())).encode())
+            (values,) = compute("write", block, rows=block.shape[0])
+            for start in range(0, len(block), step):
+                piece = dense(values[start : start + step]).ravel().tolist()
+                stream.write((line * len(piece) % tuple(piece)).encode())
         stream.write(MAT_MARK)

@@ -55,10 +55,14 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     if options.id_column is not None and ids is None:
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
     columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
-    if path.partition("/")[0] in ("X", "layers") and _encoding(root) == "anndata":
+    if (
+        path.partition("/")[0] in ("X", "layers")
+        and "var" in root
+        and "_index" in root["var"].attrs
+    ):
         index = f"var/{root['var'].attrs['_index']}"
         names = _encoded_column(root, index, is_number=False)
-        columns = variable_names(_whole(root[index]) if names is None else names)
+        columns = variable_names(values_of(root[index]) if names is None else names)
     weights, shown = vector(options.weights, is_number=True), options.id_column or "obs_names"
     dataset = Dataset(rows, weights, ids, columns, id_column=shown if ids is not None else None)
     return with_columns(dataset, options.columns, name)
@@ -81,20 +85,20 @@ def _encoded_column(root: Any, path: str, is_number: bool) -> np.ndarray | None:
     """A column that AnnData stores in two arrays. Their chunks of zeros may well be absent."""
     node, (folder, key) = root[path], posixpath.split(path)
     if str(_encoding(node)).startswith("nullable-"):
-        return with_gaps(_whole(node["values"]), _whole(node["mask"]), is_number)
+        return with_gaps(values_of(node["values"]), values_of(node["mask"]), is_number)
     if _encoding(node) == "categorical":
-        codes, table = _whole(node["codes"]), f"{path}/categories"
+        codes, table = values_of(node["codes"]), f"{path}/categories"
     elif "categories" in node.attrs and f"{folder}/__categories" in root:  # Before anndata 0.8.
-        codes, table = _whole(node), f"{folder}/__categories/{key}"
+        codes, table = values_of(node), f"{folder}/__categories/{key}"
     else:
         return None
     categories = _encoded_column(root, table, is_number)
-    categories = _whole(root[table]) if categories is None else categories
+    categories = values_of(root[table]) if categories is None else categories
     return with_gaps(categories[codes] if len(categories) else codes, codes < 0, is_number)
 
 
-def _whole(array: Any) -> np.ndarray:
-    return (array.asstr() if array.dtype == object and hasattr(array, "asstr") else array)[...]
+def values_of(array: Any, where: Any = ...) -> np.ndarray:
+    return (array.asstr() if array.dtype.kind in "OS" and hasattr(array, "asstr") else array)[where]
 
 
 def needs_labels(root: Any, options: ReadOptions, is_labelled: Callable[[Any], bool]) -> bool:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -14,7 +14,7 @@ import numpy as np
 
 from rpdask.io.arrays import FORMATS, missing
 from rpdask.io.arrays.dtypes import is_real, widened
-from rpdask.io.arrays.groups import needs_labels, read_group
+from rpdask.io.arrays.groups import needs_labels, read_group, values_of
 from rpdask.io.arrays.missing import HINT, Decoder
 from rpdask.io.arrays.raw import RawArray
 from rpdask.io.chunking import chunk_counts
@@ -104,7 +104,7 @@ def _loaded_part(
     file: Location, root: h5py.File, options: ReadOptions, path: str, feature_axis: int | None
 ) -> tuple[Part, Decoder]:
     part, decoder = _part(file, root, options, path, feature_axis)
-    return replace(part, read=_values(root[path], ...).__getitem__, chunk=None), decoder
+    return replace(part, read=values_of(root[path]).__getitem__, chunk=None), decoder
 
 
 def _is_plain(array: h5py.Dataset, root: h5py.File) -> bool:
@@ -121,11 +121,7 @@ def _is_plain(array: h5py.Dataset, root: h5py.File) -> bool:
 
 def _read(file: Location, path: str, where: Any, **options: Any) -> np.ndarray:
     with opened(file, **options) as root:
-        return _values(root[path], where)
-
-
-def _values(array: h5py.Dataset, where: Any) -> np.ndarray:
-    return (array.asstr() if h5py.check_string_dtype(array.dtype) else array)[where]
+        return values_of(root[path], where)
 
 
 def refuse_unwritten(
@@ -195,14 +191,10 @@ def _refuse_lost_sources(array: h5py.Dataset, name: str, gaps_are_missing: bool)
         raise ValueError(f"{name} has rows that none of its sources give; {HINT}")
 
 
-@contextmanager
-def _source_file(root: h5py.File, name: str) -> Iterator[h5py.File | None]:
+def _source_file(root: h5py.File, name: str) -> Any:
     """Looked for where HDF5 looks: at an absolute path, then beside the file, then here."""
     inner = os.path.basename(name) if os.path.isabs(name) and not os.path.isfile(name) else name
     beside = (os.path.dirname(each) for each in (root.filename, os.path.realpath(root.filename)))
     places = (os.path.join(folder, inner) for folder in beside)
-    if name == "." or not (path := next(filter(os.path.isfile, places), None)):
-        yield root if name == "." else None
-    else:
-        with h5py.File(path, "r") as source:
-            yield source
+    path = next(filter(os.path.isfile, places), None)
+    return nullcontext(root) if name == "." else h5py.File(path, "r") if path else nullcontext()

@@ -1,12 +1,12 @@
 """Arrays that a program already holds: NumPy, SciPy sparse and Dask."""
 
-from itertools import accumulate, pairwise, product
 from math import isnan, prod
 from typing import Any
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+from dask.array.core import slices_from_chunks
 from dask.task_spec import DataNode
 
 from rpdask.io.arrays.dtypes import widened_blocks
@@ -83,9 +83,8 @@ def held(array: Any, sizes: Any) -> da.Array:
 def _views(array: Any, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
     """`da.from_array` would copy the array first."""
     name, graph = f"rpdask-rows-{uuid4().hex}", {}
-    slices = [[slice(*edges) for edges in pairwise([0, *accumulate(sizes)])] for sizes in chunks]
     is_whole = all(len(sizes) == 1 for sizes in chunks)
-    for index, where in zip(np.ndindex(*map(len, chunks)), product(*slices), strict=True):
+    for index, where in zip(np.ndindex(*map(len, chunks)), slices_from_chunks(chunks), strict=True):
         block = array if is_whole else array[where[0] if is_sparse(array) else where]
         graph[name, *index] = DataNode((name, *index), block)
     meta = array[:0, :0] if is_sparse(array) else np.empty((0,) * array.ndim, array.dtype)
