@@ -59,13 +59,6 @@ class Axis:
         return list(zip(self(values).tolist(), labels, strict=True))
 
 
-def _padded(values: np.ndarray) -> tuple[float, float]:
-    """A range around the values, with some width even if they are all equal."""
-    low, high = float(values.min()), float(values.max())
-    margin = max(0.06 * (high - low), 1e-4 * abs(high)) or 1.0
-    return low - margin, high + margin
-
-
 def ranked(values: ArrayLike, x_label: str, y_label: str) -> Markup:
     """Columns from the largest value down. Thousands of them merge into one outline."""
     heights = np.sort(np.nan_to_num(np.asarray(values, float)))[::-1]
@@ -78,24 +71,16 @@ def ranked(values: ArrayLike, x_label: str, y_label: str) -> Markup:
     return render("chart.html", kind="ranked", x=x, y=y, columns=columns)
 
 
-def curve(
-    values: Sequence[float],
-    x_label: str,
-    y_label: str,
-    mark: float | None = None,
-    log_x: bool = False,
-    at: Sequence[float] | None = None,
-) -> Markup:
-    """Values against `at`, or else 1, 2, ..., with a line at `mark`."""
+def curve(values: ArrayLike, x_label: str, y_label: str, mark: int | None = None) -> Markup:
+    """Values against 1, 2, ... With a `mark`, which gets a line, those are on a log scale."""
     heights = np.asarray(values, float)
-    steps = np.arange(1, len(heights) + 1) if at is None else np.asarray(at, float)
-    steps, heights = steps[np.isfinite(heights)], heights[np.isfinite(heights)]
+    steps, heights = 1 + np.flatnonzero(np.isfinite(heights)), heights[np.isfinite(heights)]
     if not len(steps):
         return Markup()
-    low, high = _padded(heights)
-    reach = np.append(steps, steps[0] if mark is None else mark)
-    left, right = (1, max(2, reach.max())) if at is None else _padded(reach)
-    x, y = Axis(x_label, left, right, log_x, whole=at is None), Axis(y_label, max(low, 0), high)
+    # Some height, even if the values are all equal.
+    margin = max(0.06 * np.ptp(heights), 1e-4 * heights.max()) or 1.0
+    x = Axis(x_label, 1, max(2, steps[-1], mark or 0), log=bool(mark), whole=True)
+    y = Axis(y_label, max(heights.min() - margin, 0), heights.max() + margin)
     points = list(zip(x(steps), y(heights), strict=True))
     return render("chart.html", kind="curve", x=x, y=y, points=points, mark=mark)
 
@@ -104,8 +89,8 @@ def scatter(
     places: np.ndarray,
     sizes: np.ndarray,
     shades: np.ndarray,
+    numbers: np.ndarray,
     labels: Sequence[str],
-    numbers: np.ndarray | None = None,
 ) -> Markup:
     """To scale: a circle a row of `places`, with an area by its size and a shade from 0 to 1."""
     middle, spans = (places.max(axis=0) + places.min(axis=0)) / 2, np.ptp(places, axis=0)
@@ -119,8 +104,7 @@ def scatter(
     radii = np.maximum(largest * np.sqrt(sizes / (sizes.max() or 1)), largest / 3).round(2)
     red, green, blue = (np.interp(shades, (0, 0.5, 1), stops) for stops in np.transpose(_SHADES))
     colours = map("rgb({:.0f} {:.0f} {:.0f})".format, red, green, blue)
-    names = [None] * len(places) if numbers is None else numbers
-    circles = zip(radii, x(places[:, 0]), y(places[:, 1]), colours, names, strict=True)
+    circles = zip(radii, x(places[:, 0]), y(places[:, 1]), colours, numbers, strict=True)
     # Large ones first, so that they hide no small one.
     drawn = sorted(circles, key=lambda circle: -circle[0])
     return render("chart.html", kind="scatter", x=x, y=y, circles=drawn, aspect=aspect)

@@ -156,7 +156,7 @@ def _map(model: Model, numbers: np.ndarray, sizes: np.ndarray, spreads: np.ndarr
     spreads = np.nan_to_num(spreads)
     ratios = spreads / (np.median(spreads) or spreads.max() or 1)
     shades = np.interp(ratios, (1 / _WIDE, 1, _WIDE), (0, 0.5, 1))
-    return scatter(places, sizes, shades, labels, numbers)
+    return scatter(places, sizes, shades, numbers, labels)
 
 
 def _rounded(values: np.ndarray) -> list[float | None]:
