@@ -51,7 +51,7 @@ def _merged(partials: list[_Rows]) -> _Rows:
 
 
 def _kept(found: _Rows) -> _Rows:
-    return found.at(np.union1d(_nearest(found)[0], _worst(found)))
+    return found.at(np.union1d(_nearest(found)[0], farthest(found.distances, WORST)))
 
 
 def _nearest(found: _Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -70,11 +70,11 @@ def _nearest(found: _Rows) -> tuple[np.ndarray, np.ndarray]:
     return close[ranks < NEAREST], ranks[ranks < NEAREST]
 
 
-def _worst(found: _Rows) -> np.ndarray:
-    distances = found.distances
-    limit = np.partition(distances, -WORST)[-WORST] if len(distances) > WORST else 0
-    far = np.flatnonzero(distances >= limit)
-    return far[np.argsort(-distances[far], kind="stable")[:WORST]]
+def farthest(distances: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the largest distances, largest first. NaN is none."""
+    limit = -np.partition(-distances, count)[count] if len(distances) > count else 0
+    far = np.flatnonzero(distances >= np.nan_to_num(limit))
+    return far[np.argsort(-distances[far], kind="stable")[:count]]
 
 
 def _laid_out(found: _Rows, k: int) -> Examples:
@@ -83,4 +83,4 @@ def _laid_out(found: _Rows, k: int) -> Examples:
     rows, distances = np.full((k, NEAREST), -1), np.full((k, NEAREST), np.nan, np.float32)
     rows[nearest.labels, ranks] = nearest.rows
     distances[nearest.labels, ranks] = nearest.distances
-    return Examples(rows, distances, *found.at(_worst(found)))
+    return Examples(rows, distances, *found.at(farthest(found.distances, WORST)))

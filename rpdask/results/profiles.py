@@ -50,7 +50,9 @@ def descriptions(dataset: Dataset, assignment: "Assignment", model: Model) -> li
 
 
 def _profile(dataset: Dataset, labels: da.Array, k: int) -> da.Array | None:
-    has_means = bool(dataset.columns) and k * dataset.rows.shape[1] <= MOST_MEANS
+    width = dataset.rows.shape[1]
+    # A column of vectors has one name for many features.
+    has_means = len(dataset.columns or ()) == width and k * width <= MOST_MEANS
     if not has_means and dataset.weights is None:
         return None
     rows = dataset.rows if has_means else None

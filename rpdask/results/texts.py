@@ -13,6 +13,7 @@ from scipy import sparse
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
+from rpdask.results.examples import farthest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,21 +26,28 @@ MOST_DESCRIBED = 10_000
 # Only the start of a text is read for words, or shown.
 LONGEST = 400
 
-# Splitting a character into words costs about what clustering this many values does.
-_VALUES_PER_CHARACTER = 16
+# One character is sampled for this many values of the rows, so that the words cost little time.
+_VALUES_PER_CHARACTER = 48
 # The least and the most characters of all samples together, and of one cluster's.
-_ALL_CHARACTERS = 2_000_000, 16_000_000
+_ALL_CHARACTERS = 800_000, 16_000_000
 _CLUSTER_CHARACTERS = 2000, 50_000
 # Of the texts nearest a centre, from which the typical ones are taken.
-_NEAREST_CHARACTERS = 1200
+_NEAREST_CHARACTERS = 900
 # What a row costs beside its text, so that short texts cannot make a sample long.
 _ROW_CHARACTERS = 16
 # Two texts that share more of their words are not both typical.
 _ALIKE = 0.5
 # A keyword is in at least this many times the share of texts that it is in elsewhere.
 _LEAST_LIFT = 2
-# 2^64 over the golden ratio: its multiples spread any run of row numbers evenly.
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+# A way of phrasing can set a cluster apart too, but these English words name no topic.
+_FUNCTION_WORDS = (
+    "about|all|also|an|and|any|are|as|at|be|been|but|by|can|could|did|do|does|etc|for|from|had|has|"
+    "have|he|her|his|how|if|in|into|is|it|its|me|my|of|on|or|our|she|so|some|such|than|that|the|"
+    "their|them|then|there|these|they|this|those|to|via|was|we|were|what|when|which|who|will|with|"
+    "would|you|your"
+)
+# 2^32 over the golden ratio: its multiples spread any run of row numbers evenly.
+_SCATTER = np.uint32(0x9E3779B9)
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,9 @@ def _merged(budget: _Budget, partials: list["pa.Table"]) -> "pa.Table":
     import pyarrow as pa
 
     table = pa.concat_tables(partials)
-    return table.take(np.unique(np.concatenate(_choices(table, budget))))
+    is_chosen = np.zeros(len(table), bool)
+    is_chosen[np.concatenate(_choices(table, budget))] = True
+    return table.filter(is_chosen)
 
 
 def _choices(table: "pa.Table", budget: _Budget) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -130,18 +140,20 @@ def _choices(table: "pa.Table", budget: _Budget) -> tuple[np.ndarray, np.ndarray
     rows, labels, distances = (table[name].to_numpy() for name in ("row", "label", "distance"))
     lengths = pc.binary_length(table["text"]).to_numpy()
     usable = np.flatnonzero(budget.is_described[labels] & (lengths > 0))
+    # One sort orders by label and a key of 32 bits. Floats of one sign order as their bits do.
+    high = labels.astype(np.int64) << 32
 
     def first_by(keys: np.ndarray, characters: int) -> np.ndarray:
-        order = usable[np.lexsort((keys[usable], labels[usable]))]
+        order = usable[np.argsort(high[usable] | keys[usable], kind="stable")]
         costs = lengths[order] + _ROW_CHARACTERS
         before = np.cumsum(costs) - costs
-        return order[before - before[np.searchsorted(labels[order], labels[order])] < characters]
+        starts = np.maximum.accumulate(before * (np.diff(high[order], prepend=-1) != 0))
+        return order[before - starts < characters]
 
-    worst = np.argsort(-distances, kind="stable")[:WORST_TEXTS]
     return (
-        first_by(rows * _SCATTER, budget.characters),
-        first_by(distances, _NEAREST_CHARACTERS),
-        worst[~np.isnan(distances[worst])],
+        first_by(rows.astype(np.uint32) * _SCATTER, budget.characters),
+        first_by(np.abs(distances, dtype=np.float32).view(np.uint32), _NEAREST_CHARACTERS),
+        farthest(distances, WORST_TEXTS),
     )
 
 
@@ -204,7 +216,10 @@ def _word_table(texts: "pa.Array") -> tuple[Any, "pa.Array"]:
     # Patterns are slow, so they see each distinct run between spaces once.
     in_texts, runs = _counted(pc.utf8_split_whitespace(spaced))
     in_runs, words = _counted(pc.split_pattern_regex(runs, r"[^\pL\pM\pN]+"))
-    is_word = pc.match_substring_regex(words, r"\pL.|.\pL").to_numpy(zero_copy_only=False)
+    is_word = pc.and_not(
+        pc.match_substring_regex(words, r"\pL.|.\pL"),
+        pc.match_substring_regex(words, f"^({_FUNCTION_WORDS})$"),
+    ).to_numpy(zero_copy_only=False)
     return (in_texts @ in_runs[:, is_word]).sign(), words.filter(is_word)
 
 

@@ -48,7 +48,7 @@ def with_texts(places, words, **options):
 
 
 def test_keywords_are_what_sets_a_cluster_apart_in_any_script_and_any_blocks(monkeypatch):
-    topics = ["Glacier,", "हिन्दी", "我们北京", "Ärger."]
+    topics = ["Glacier, and its", "हिन्दी", "我们北京", "Ärger."]
     places = np.arange(4000) % 4
     words = [f"The {topics[place]} of 2024 item{i}" for i, place in enumerate(places)]
     words[4], words[5] = None, ""
