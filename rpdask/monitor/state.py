@@ -92,8 +92,7 @@ class Run:
                 self.buckets = dict(zip(event["codes"], event["counts"], strict=True))
             case "rounds":
                 self.errors, self.delay = list(event["errors"]) or self.errors, None
-                counted = self.rounds + event["more"] if "more" in event else len(self.errors)
-                self.rounds = event.get("done", counted)
+                self.rounds = max(self.rounds + event.get("more", 0), len(self.errors))
                 if phase := self.phase:
                     phase.rounds = self.rounds
             case "sizes":

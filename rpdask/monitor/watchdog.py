@@ -72,7 +72,7 @@ class _Watchdog:
         self._silence += TICK_SECONDS
         if self._client:
             heartbeats = last_heartbeats(self._client, timeout=TICK_SECONDS)
-            if heartbeats == {}:
+            if heartbeats == {} or (heartbeats is None and self._halt == "waiting"):
                 return "waiting"
             is_new = heartbeats and heartbeats != self._heartbeats
             self._unheard = 0 if is_new else self._unheard + TICK_SECONDS

@@ -70,7 +70,7 @@ def test_a_halt_replaces_rate_and_time_left_and_is_not_counted_in_them(halt):
 
 
 def test_the_clock_runs_through_a_search_whose_rounds_are_counted():
-    events = [("progress", 1, {"done": 1_000_000}), ("rounds", 1e9, {"errors": [2], "done": 7})]
+    events = [("progress", 1, {"done": 1_000_000}), ("rounds", 1e9, {"errors": [2], "more": 7})]
     lines = replay(io.StringIO(), LONG_PHASE[0], *events, ("tick", 12, {}))
     assert lines.splitlines()[-1] == "sums      1,000,000 rows, searching, round 7, 12.00 s"
 
@@ -123,12 +123,12 @@ def test_a_pass_from_a_checkpoint_is_named(capsys):
 def test_json_is_one_valid_object_a_line(capsys):
     with pytest.raises(ZeroDivisionError), rpdask.progress("json"):
         work()
-        emit("rounds", errors=[np.float32(2), float("nan")], done=np.int64(7))
+        emit("rounds", errors=[np.float32(2), float("nan")], more=np.int64(7))
         raise ZeroDivisionError
     out, err = capsys.readouterr()
     first, *_, rounds, end = map(json.loads, out.splitlines())
     assert (first["kind"], end["status"], err) == ("phase", "failed", "")
-    assert (rounds["errors"], rounds["done"]) == ([2, None], 7)
+    assert (rounds["errors"], rounds["more"]) == ([2, None], 7)
     assert end["error"] == "ZeroDivisionError"
 
 
