@@ -147,7 +147,7 @@ def test_a_warning_is_one_line(attempt):
         ("predict data.zarr data.zarr -o out.zarr", "expected clusters"),
         ("predict labels.csv data.zarr -o out.zarr", "a .csv result holds no centres"),
         ("stream data.zarr -k 3 --model labels.csv -o out.zarr", "cluster to a .zarr output"),
-        ("report labels.parquet", "a .parquet result holds no centres"),
+        ("report labels.parquet", "a .parquet result holds too little"),
         ("convert data.zarr -o out.zarr --storage-options {hunter2", "expected JSON"),
         ("convert data.zarr -o out.zarr --storage-option {hunter2", "--storage-option ..."),
         ("run absent.yaml", "absent.yaml: No such file"),

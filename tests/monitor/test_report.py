@@ -96,6 +96,17 @@ def test_a_report_shows_what_was_found_and_keeps_names_as_text(show, store):
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
 
 
+@pytest.mark.parametrize(("width", "about"), [(2, "column 1"), (40, None)])
+def test_a_column_of_vectors_has_numbers_for_its_features_if_they_are_few(
+    show, store, width, about
+):
+    pa = pytest.importorskip("pyarrow")
+    vectors = 9 * np.eye(width)[[0, 1, 1]]
+    store(pa.table({"embedding": vectors.tolist()}), vectors[:2])
+    page = show()
+    assert about in page.inner_text("#detail") if about else not page.is_visible("#heatmap")
+
+
 @pytest.mark.parametrize("is_from_0_2_0", [False, True])
 def test_equal_weights_change_no_spread_and_no_error(show, store, tmp_path, is_from_0_2_0):
     store(np.array([[-3.0], [3], [19], [21], [20], [20]]), [[0], [20]], weights=np.full(6, 100))

@@ -1,16 +1,19 @@
 """The step that describes a result."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from rpdask.jobs.fields import option
-from rpdask.jobs.steps.base import Facts, Job, Step, output_option, require_centres
+from rpdask.jobs.steps.base import Facts, Job, Step, output_option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report(Step):
     """Describe a result in one HTML file."""
 
-    result: str = option("a stored clustering", positional="RESULT", is_input=True)
+    result: str = option(
+        "a .zarr result of cluster, dedup or select", positional="RESULT", is_input=True
+    )
     output: str = output_option("the .html file; else beside the result", "")
 
     image_shape: list[int] | None = option(
@@ -21,7 +24,10 @@ class Report(Step):
     uses_cluster = False
 
     def __post_init__(self) -> None:
-        require_centres(self.result)
+        if (suffix := PurePath(self.result).suffix.lower()) in (".parquet", ".csv"):
+            raise ValueError(
+                f"a {suffix} result holds too little for a report; give a .zarr output"
+            )
         if (shape := self.image_shape) is not None and (len(shape) not in (2, 3) or min(shape) < 1):
             raise ValueError("image_shape must be a height and a width, and any channels: 32,32,3")
         beside = self.result.rstrip("/").removesuffix(".zarr") + ".html"

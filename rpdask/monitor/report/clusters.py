@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from markupsafe import Markup
 
 from rpdask.clustering.model import Model
 from rpdask.monitor.charts import scatter
-from rpdask.monitor.report.columns import FULL_COLOUR, Columns
+from rpdask.monitor.report.columns import FULL_COLOUR, Columns, column_names
 from rpdask.monitor.report.geometry import Neighbours, neighbours, principal_plane
 from rpdask.monitor.report.pictures import CentrePictures, label_colours, label_map
 from rpdask.monitor.report.rows import row_names
@@ -48,7 +47,7 @@ def describe_clusters(group: zarr.Group, image_shape: Sequence[int] | None) -> d
     near = neighbours(model.centers, spreads)
     largest = np.argsort(-sizes, kind="stable")[:MOST_DESCRIBED]
     columns = None
-    if model.columns and weights.any():
+    if column_names(model) and weights.any():
         columns = Columns(model, profile, weights, measures.error)
     is_raster = "labels" in group and group["labels"].ndim > 1  # type: ignore[union-attr]
     colours = label_colours(len(sizes)) if is_raster else None
@@ -63,7 +62,6 @@ def describe_clusters(group: zarr.Group, image_shape: Sequence[int] | None) -> d
     }
     return {
         "model": model,
-        "settings": asdict(model.settings),
         "unit": "rows" if "sizes" in group else "weight",
         "measures": measures,
         "clusters": clusters,
@@ -149,7 +147,7 @@ def _worst_rows(group: Any) -> list[tuple[Any, ...]]:
 def _map(model: Model, numbers: np.ndarray, sizes: np.ndarray, spreads: np.ndarray) -> Markup:
     centers = model.centers[numbers]
     if centers.shape[1] == 2:
-        places, labels = centers.astype(float), model.columns or ["column 0", "column 1"]
+        places, labels = centers.astype(float), column_names(model) or []
     else:
         places, shares = principal_plane(centers)
         labels = [f"principal axis {i}: {s:.0%} of the variance" for i, s in enumerate(shares, 1)]

@@ -15,16 +15,25 @@ _TELLING = 6
 # In standard deviations of a column: the least that sets a cluster apart, and the fullest colour.
 _APART, FULL_COLOUR = 0.3, 2.5
 _MOST_DRAWN = 40
+# Enough for the bands of most satellites.
+_MOST_NUMBERED = 16
 # With more clusters, their values do not fit across the page.
 _MOST_WRITTEN = 16
 _PIXELS_ACROSS = 2000
 _BELOW, _ABOVE = (40, 120, 240), (240, 110, 10)
 
 
+def column_names(model: Model) -> list[str] | None:
+    """None for many features without a name each, as those of an embedding, which say nothing."""
+    width = model.centers.shape[1]
+    if len(model.columns or ()) == width:
+        return model.columns
+    return [f"column {j}" for j in range(width)] if width <= _MOST_NUMBERED else None
+
+
 class Columns:
     def __init__(self, model: Model, profile: Profile, weights: np.ndarray, error: float) -> None:
-        assert model.columns
-        self.names = model.columns
+        self.names = column_names(model) or []
         self.are_centres = profile.column_means is None
         if profile.column_means is None or profile.column_spreads is None:
             # The error is known only for all columns together, so each takes an equal share.

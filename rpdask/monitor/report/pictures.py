@@ -14,6 +14,10 @@ from PIL import Image
 _CENTRE_SIDE, _RASTER_SIDE = 64, 1200
 # Grey, RGB and RGBA.
 _CHANNELS = (1, 3, 4)
+# Okabe and Ito's colours for the first labels, with a grey for their black.
+_FIRST_COLOURS = np.frombuffer(
+    bytes.fromhex("0072b2 e69f00 009e73 cc79a7 56b4e9 d55e00 f0e442 777777"), np.uint8
+).reshape(-1, 3)
 # A step for each of hue, saturation and brightness, which keeps any run of labels far apart.
 _STEPS = np.array([0.618034, 0.754878, 0.569840])
 _LEAST_COLOUR = np.array([0, 0.4, 0.6])
@@ -53,7 +57,9 @@ def label_colours(k: int) -> np.ndarray:
     shares = (0.6 + np.arange(k)[:, None] * _STEPS) % 1
     hsv = (255 * (_LEAST_COLOUR + shares * (1 - _LEAST_COLOUR))).astype(np.uint8)
     colours = np.asarray(Image.frombytes("HSV", (k, 1), hsv.tobytes()).convert("RGBA"))[0]
-    return np.pad(colours, ((0, 1), (0, 0)))
+    colours = np.pad(colours, ((0, 1), (0, 0)))
+    colours[: min(k, len(_FIRST_COLOURS)), :3] = _FIRST_COLOURS[:k]
+    return colours
 
 
 def label_map(group: zarr.Group, colours: np.ndarray) -> dict[str, Any]:

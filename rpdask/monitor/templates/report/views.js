@@ -1,6 +1,7 @@
 // The pictures of all clusters. Each one marks the chosen cluster, and can choose another.
 const MOST_IN_GALLERY = 200;
-// On a more crowded map, the neighbours' numbers would cover one another.
+// On a more crowded map, the numbers of all clusters, or of the neighbours, would cover one another.
+const MOST_ALL_NUMBERED = 16;
 const MOST_WITH_NUMBERS = 300;
 
 function followMap(map) {
@@ -14,7 +15,8 @@ function followMap(map) {
     const others = own ? (detailOf(i).nearest ?? []).map(([j]) => $(`#c${j}`)).filter(Boolean) : [];
     const at = (circle, x, y) => `${x}="${circle.getAttribute("cx")}" ${y}="${circle.getAttribute("cy")}"`;
     const lines = others.map((other) => `<line ${at(own, "x1", "y1")} ${at(other, "x2", "y2")}/>`);
-    const named = own ? [...(circles.length > MOST_WITH_NUMBERS ? [] : others), own] : [];
+    const near = own ? [...(circles.length > MOST_WITH_NUMBERS ? [] : others), own] : [];
+    const named = circles.length > MOST_ALL_NUMBERED ? near : circles;
     $("#chosen").innerHTML = [...lines, ...named.map((circle) => `<text ${at(circle, "x", "y")} dx="6" dy="-6">${numberOf(circle)}</text>`)].join("");
     const before = focused;
     focused = own ?? focused;
