@@ -13,7 +13,7 @@ from rpdask.clustering.passes.sample import BY_DENSITY, distinct
 from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster
 from rpdask.clustering.search.clusters import Solution, find_clusters, improve_clusters
 from rpdask.clustering.search.groups import Groups
-from rpdask.clustering.search.noise import outlier_limit, radii_of
+from rpdask.clustering.search.noise import inliers, outlier_limit, radii_of
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.rare import Apart, groups_apart, with_groups, within
 from rpdask.clustering.search.sparse import SparsePartition
@@ -236,13 +236,8 @@ class _Searched:
         else:
             sketched = None if init is None else folded(init, self.basis.shape[1]) @ self.basis.T
             rough = self._solution(settings, sketched, init is not None, search)
-            labels, squares = Centres(rough.partition.means).near(self.points.means)
-            if settings.outliers:
-                kept = (
-                    squares
-                    <= ((outlier_limit(rough.partition) * radii_of(rough.partition)) ** 2)[labels]
-                )
-            labels = rough.numbers[labels]
+            labels, is_inlier = inliers(self.points, rough.partition)
+            labels, kept = rough.numbers[labels], is_inlier if settings.outliers else kept
         columns = columns if len(columns) else np.arange(1)
         partition = SparsePartition(rows[kept][:, columns], weights[kept], labels[kept])
         whole = search.anew()

@@ -1,5 +1,6 @@
 """From weighted points to clusters, as the settings ask."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import seed_count
 from rpdask.nearest.centres import Centres
 
-# With k unknown, noise is told apart as if there were a cluster for so many points, up to a limit.
-_NOISE_POINTS, _NOISE_K = 64, 1024
+# With k unknown, noise is told apart as if there were at least this many clusters.
+_LEAST_GUESS = 8
 
 
 class Solution(NamedTuple):
@@ -33,11 +34,17 @@ def find_clusters(
     """With `settings.outliers`, the partition leaves the noise out."""
     k, count = settings.n_clusters, seed_count(settings)
     if k == "auto":
+        choice = choose_k(points, seeds, search)
         if settings.outliers:
-            guess = min(_NOISE_K, len(points) // _NOISE_POINTS + 1)
-            points = without_noise(points, seeds, count, guess, search, is_known=False).points
-        partition, clear, curve = choose_k(points, seeds, search)
-        return Solution(partition, np.arange(len(partition)), clear, curve)
+            guess = max(len(choice.partition), _LEAST_GUESS)
+            clean = without_noise(points, seeds, count, guess, search, is_known=False).points
+            choice = choose_k(clean, seeds, search)
+        # A fresh search for that k may end lower than the one that the choice passed through.
+        given = replace(settings, n_clusters=len(choice.partition))
+        partition = find_clusters(points, seeds, given, search.anew()).partition
+        if not settings.outliers and choice.partition.error <= partition.error:
+            partition = choice.partition
+        return Solution(partition, np.arange(len(partition)), choice.clear, choice.curve)
     if settings.outliers:
         partition = search.settle(without_noise(points, seeds, count, k, search), k)
     else:

@@ -7,6 +7,7 @@ import numpy as np
 from rpdask.clustering.search.groups import Groups, components
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
+from rpdask.nearest.centres import Centres
 from rpdask.nearest.ranking import members_of, two_nearest
 from rpdask.nearest.scaling import squared_lengths
 
@@ -22,6 +23,8 @@ _FAIR = 8192
 _TOUCHING, _BORDER = 0.02, 0.25
 # and are pieces of one thing if their radii are also within this factor.
 _SIMILAR = 1.5
+# Clusters seldom differ in radius by this factor.
+_MUCH_WIDER = 4
 # A thing covers a centre that lies within this many of its squared radii.
 _COVERS = 1.25
 # Noise lies around the clusters. What is this many squared radii from their middle is no noise.
@@ -58,8 +61,8 @@ def without_noise(
 ) -> Partition:
     """A partition, with cells to spare, of the points that are not noise.
 
-    The spare cells soak the noise up, and give themselves away: they are tiny, or they spread
-    over tighter ones. Width alone proves nothing, since clusters differ in it.
+    The spare cells soak the noise up, and give themselves away: they are tiny, far wider than
+    the others, or spread over tighter ones.
     """
     size = min(k + k // 2 + 4, max(k, len(points) // (2 * _FEW_ROWS)))
     partition = search.anew().from_seeds(points, seeds, count, size)
@@ -77,6 +80,12 @@ def without_noise(
     return partition
 
 
+def inliers(points: Groups, partition: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's nearest cluster, and whether it lies within that cluster's reach."""
+    labels, squares = Centres(partition.means).near(points.means)
+    return labels, squares <= ((outlier_limit(partition) * radii_of(partition)) ** 2)[labels]
+
+
 def _noise_cells(partition: Partition, k: int) -> np.ndarray:
     """Where k clusters are asked for, the likeliest k things are never called noise."""
     counts, masses = np.bincount(partition.labels), partition.masses
@@ -90,11 +99,16 @@ def _noise_cells(partition: Partition, k: int) -> np.ndarray:
         cells.errors / cells.masses,
         np.bincount(labels, masses * radii) / things.masses,
     )
-    is_noise = np.zeros(len(things), bool)
+    # In few columns, noise falls into cells that lie between the clusters.
+    is_noise = cell_radii > _MUCH_WIDER * _quantile(radii, masses, 0.5)
+    is_noise &= things.masses < masses.sum() / 2
     for thing in np.flatnonzero(things.masses < masses.sum() / 2):
         tighter = (radii * _ALIKE < cell_radii[thing]) & ~is_lone & (labels != thing)
-        gaps = squared_lengths(partition.means[tighter] - things.means[thing])
-        is_noise[thing] = (gaps < _COVERS * squares[thing]).any()
+        covered = squared_lengths(partition.means - things.means[thing]) < _COVERS * squares[thing]
+        if (tighter & covered).any():
+            is_noise[thing] = True
+            # A few rows of noise can lie near enough to each other to win a cell.
+            is_lone |= covered & (counts < _FEW_ROWS**2) & (radii * _SIMILAR > cell_radii[thing])
     is_cluster = ~is_noise & (np.bincount(labels, ~is_lone) > 0)
     if 0 < is_cluster.sum() < k:
         middle = things.means[is_cluster].mean(axis=0)
