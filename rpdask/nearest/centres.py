@@ -29,6 +29,8 @@ _GROUP_PAIR_COST, _SCREEN_PAIR_COST = 32, 100
 # For labels, that share is far enough under 0.5% that chance does not bridge the gap.
 _LABEL_TRIALS, _LABEL_MISSES = 4096, 0.003
 _FIT_TRIALS, _FIT_MISSES = 256, 0.05
+# The fit's points are those that the centres came from, so the trial speaks for farther ones too.
+_FIT_FAMILIAR = 4.0
 # The fit's points meet about this many centres at most, however little the groups tell.
 _FIT_REACH = 2**15
 # Above this share of |x|^2, float64 gives |x|^2 - 2 x.c + |c|^2 to about twelve digits.
@@ -201,4 +203,5 @@ class Centres:
     @_once
     def _fit_effort(self) -> Effort:
         most_visits = -(-_FIT_REACH * len(self._index()) // len(self.given))
-        return self._index().least_effort(_FIT_TRIALS, _FIT_MISSES, Effort(most_visits=most_visits))
+        fullest = Effort(1.0, _FIT_FAMILIAR, most_visits)
+        return self._index().least_effort(_FIT_TRIALS, _FIT_MISSES, fullest)

@@ -33,8 +33,8 @@ _SAMPLE_PER_GROUP, _SEEDING_ROUNDS, _MEAN_ROUNDS = 24, 4, 2
 _DEVIATIONS = 2.5
 # A trial takes the first of these that is enough.
 _CAUTIONS = 0.1 * 1.2 ** np.arange(13)
-# A trial speaks for rows up to this many times as far from their centres as its own were.
-_FAMILIAR = 2
+# So many centres take about as long to scan as the rest of a row's search does.
+_CHEAP_SCAN = 1024
 
 
 def grouping_pays(count: int, width: int) -> bool:
@@ -61,7 +61,7 @@ class Index:
         offsets = np.zeros((len(members), width), np.float32)
         penalties = np.full(len(members), np.inf, np.float32)
         extents, slack = np.empty((len(means), len(means)), np.float32), 4 * float_rounding(width)
-        lengths = np.sqrt(squared_lengths(means))
+        lengths, spreads = np.sqrt(squared_lengths(means)), np.empty(len(means), np.float32)
 
         def lay_out(part: slice) -> None:
             for group in range(part.start, part.stop):
@@ -69,14 +69,14 @@ class Index:
                 np.subtract(centres[members[own]], means[group], out=offsets[own])
                 products = pairwise(means, offsets[own], False)
                 along, squares = products[:, group].copy(), squared_lengths(offsets[own])
-                doubts = slack * np.sqrt(squares)
+                doubts, spreads[group] = slack * np.sqrt(squares), squares.max()
                 penalties[own] = 2 * (along - doubts * lengths[group]) + (1 - slack) * squares
                 products -= along[:, None]
                 extents[group] = products.max(axis=0) + doubts.max() * (lengths + lengths[group])
 
         over(len(means), len(means) * centres.size, lay_out)
         (walls, slopes), longest = _walls(means, extents, slack), padded(int(sizes.max()), LANES)
-        self._layout = Layout(means, firsts, members, walls, slopes, longest)
+        self._layout = Layout(means, spreads, firsts, members, walls, slopes, longest)
         self._centres = Panels.of(offsets, penalties)
         self._means = filled_panels(means, (1 - slack) * lengths**2)
 
@@ -100,13 +100,16 @@ class Index:
         """The least at which only the share `misses` of rows do worse than at the fullest.
 
         For rows stand centres that seek their nearest other centre. That is as hard as it is for
-        the rows that they came from, or harder, and tells nothing of rows that lie much farther.
+        the rows that they came from, or harder.
         """
-        rows = self.centres[np.random.default_rng(0).permutation(len(self.centres))[:trials]]
-        truth = self.nearest(rows, 2, fullest).squares[:, 1]
-        familiar = _FAMILIAR**2 * float(np.quantile(truth, 1 - misses))
+        rows = np.random.default_rng(0).choice(self.centres, trials, replace=False)
+        contest = open_contest(rows, self.centres, squared_lengths(rows), places=2)
+        scanned, truth = self.search(rows, contest, fullest)[0], contest.squares[:, 1]
+        # Clumps of centres are cheap to be sure of, and a row between them needs the full reach.
+        if fullest == Effort() and scanned <= trials * (len(self) + _CHEAP_SCAN):
+            return fullest
         for caution in _CAUTIONS.tolist():
-            effort = fullest._replace(caution=caution, familiar=familiar)
+            effort = fullest._replace(caution=caution)
             is_missed = self.nearest(rows, 2, effort).squares[:, 1] > truth
             rows, truth = rows[is_missed], truth[is_missed]
             if len(rows) <= misses * trials:

@@ -7,7 +7,6 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from rpdask.clustering.model import Model
@@ -23,11 +22,11 @@ def model_of(centres, **options):
 @pytest.mark.parametrize("exact", [True, False])
 def test_totals_and_agreement_are_those_of_the_labels(exact):
     rng = np.random.default_rng(0)
-    centres, rows = rng.random((5000, 8), np.float32), rng.random((4000, 8), np.float32)
-    nearest, weights = KDTree(centres).query(rows)[1], rng.random(len(rows))
+    centres, rows = rng.random((5000, 16), np.float32), rng.random((4000, 16), np.float32)
+    nearest, weights = cdist(rows, centres).argmin(axis=1), rng.random(len(rows))
     rows[-1] = np.nan
     model = model_of(centres, exact_labels=exact, on_invalid="skip")
-    found = assign(da.from_array(rows, (400, 8)), model, da.from_array(weights, 400))
+    found = assign(da.from_array(rows, (400, -1)), model, da.from_array(weights, 400))
     labels, totals = dask.compute(found.labels, found.totals)
     assert np.array_equal(Labeller(model).label_here(rows), labels)
 

@@ -1,5 +1,7 @@
 """Groups of centres: sure labels are exact, others nearly so, and no row sways another."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -59,12 +61,15 @@ def test_exact_labels_with_invalid_and_huge_rows():
     assert np.array_equal(labels[1:], cdist(rows[1:], given).argmin(axis=1))
 
 
-@pytest.mark.parametrize("kind", ["normal", "few directions", "heavy tails", "clumps"])
+@pytest.mark.parametrize("kind", ["normal", "few directions", "heavy tails", "clumps", "gaps"])
 def test_inexact_labels_are_nearly_exact_and_alike_in_any_company(kind):
     rng = np.random.default_rng(0)
-    given, rows = SHAPES[kind](rng, (10_000, 24)).astype(np.float32).reshape(2, 5000, -1)
+    draw = partial(clumps, sd=0.3) if kind == "gaps" else SHAPES[kind]
+    given, rows = draw(rng, (10_000, 24)).astype(np.float32).reshape(2, 5000, -1)
     if kind == "clumps":
         rows = rng.uniform(-1, 1, rows.shape).astype(np.float32)
+    if kind == "gaps":
+        rows = (rows + rows[::-1]) / 2
     centres, order = Centres(given), rng.permutation(len(rows))[:333]
     exact, _ = labelled(centres, rows)
     labels, squares = labelled(centres, rows, exact=False)
@@ -72,7 +77,7 @@ def test_inexact_labels_are_nearly_exact_and_alike_in_any_company(kind):
     np.testing.assert_allclose(squares, ((rows - given[labels]) ** 2).sum(axis=1), rtol=1e-5)
     assert np.array_equal(next(labelled(Centres(given), rows[order], exact=False)), labels[order])
     near = centres.near(rows)[0]
-    assert np.mean(near == exact) >= 0.95
+    assert kind == "gaps" or np.mean(near == exact) >= 0.95
     assert np.array_equal(Centres(given).near(rows[order])[0], near[order])
 
 

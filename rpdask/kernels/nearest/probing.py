@@ -51,6 +51,8 @@ class Layout(NamedTuple):
 
     # float32 (groups, width).
     means: np.ndarray
+    # float32 (groups,): the squared distance from each mean to its farthest centre.
+    spreads: np.ndarray
     # intp (groups + 1,): each group's first panel.
     firsts: np.ndarray
     # int32 (slots,): the centre in each slot.
@@ -66,10 +68,11 @@ class Layout(NamedTuple):
 class Effort(NamedTuple):
     """How far a row looks. The default is sure to find the nearest."""
 
-    # It passes the walls within this share of its distance to the last place at home,
+    # It passes the walls within this share of its distance to the last place at home.
     caution: float = 1.0
-    # or within all of that distance, if its square is past this.
-    familiar: float = np.inf
+    # Of that distance squared, the part past this many times its home's spread counts in full:
+    # the row is then unlike the centres, on which caution is tried.
+    familiar: float = 1.0
     # Of more such groups than this, it visits those with the nearest means.
     most_visits: int = 2**31
 
@@ -128,13 +131,13 @@ def probe(
                 _sort(waiting, listed, places, ordered)
                 _visit(points, rows, layout, centres, ordered, listed, contest, spare, work)
                 listed = 0
-            row = homes.rows[i]
-            caution = effort.caution if contest.limits[row] <= effort.familiar else 1.0
-            reach = np.float32(caution * np.sqrt(contest.limits[row]))
+            row, home = homes.rows[i], homes.groups[i]
+            familiar = min(contest.limits[row], effort.familiar * layout.spreads[home])
+            reach = np.float32(np.sqrt(contest.limits[row] - (1 - effort.caution**2) * familiar))
             least = contest.norms[row] * np.float32(1 - 4 * contest.slack)
             beyond = least - homes.squares[i] * np.float32(1 + 4 * contest.slack)
             own = scores[row - first]
-            cut = _choose(own, layout, homes.groups[i], beyond, reach, most_visits)
+            cut = _choose(own, layout, home, beyond, reach, most_visits)
             listed = _list(own, cut, row, least, waiting, listed, listed + most_visits)
     _sort(waiting, listed, places, ordered)
     _visit(points, rows, layout, centres, ordered, listed, contest, spare, work)
@@ -277,8 +280,13 @@ def _visit(
         slots = (layout.firsts[group + 1] - first) * LANES
         for i in range(at, stop):
             row, own = who[i], advance(scores, (i - at) * room)
-            if first_reaching(_peaks(own, slots), visits.squares[i] - contest.limits[row]) == LANES:
+            peak = largest(_peaks(own, slots))
+            if peak < visits.squares[i] - contest.limits[row]:
                 continue
+            # The three rows that are about to be read come from memory together.
+            likeliest = _place_of(peak, own, slots)
+            fetch(contest.centres, layout.members[first * LANES + likeliest], contest.width)
+            fetch(contest.rows, row, contest.width)
             to_mean = _to_mean(values, row, layout.means, group, contest.width)
             # The likeliest first, since each may rule out the rest.
             for _ in range(slots):
