@@ -54,7 +54,7 @@ def screen(rows: Rounded, centres: Panels, wholes: Wholes, crowded: float, array
     count, slots, whole_width = len(rows.words), len(centres.steps), wholes.rows.words.shape[1]
     scores, rivals = np.empty((CACHED_ROWS, slots), np.float32), np.empty(slots, np.intp)
     spare, measured = np.empty(LANES, np.float32), 0
-    contest, panels, (out, lanes) = pointers(arrays), pointers(centres), pointers((scores, spare))
+    contest, panels, (out,) = pointers(arrays), pointers(centres), pointers((scores,))
     ours, theirs = pointers(wholes.rows), pointers(wholes.centres)
     for row in range(count):
         if row % CACHED_ROWS == 0:
@@ -65,7 +65,7 @@ def screen(rows: Rounded, centres: Panels, wholes: Wholes, crowded: float, array
         if np.isnan(norm):
             continue
         own = advance(out, row % CACHED_ROWS * slots)
-        guess = _likeliest(own, slots, panels.doubts, rows.doubts[row], lanes)
+        guess = _likeliest(own, slots, panels.doubts, rows.doubts[row], spare)
         enter(contest, row, guess)
         own[guess], listed, least = -np.inf, 0, filled(own, norm - contest.limits[row], LANES)
         for first in range(0, slots, LANES):
@@ -86,13 +86,13 @@ def screen(rows: Rounded, centres: Panels, wholes: Wholes, crowded: float, array
 
 
 @helper
-def _likeliest(scores: Any, slots: int, doubts: Any, doubt: float, spare: Any) -> int:
+def _likeliest(scores: Any, slots: int, doubts: Any, doubt: float, spare: np.ndarray) -> int:
     """The slot with the greatest score, once its margin for doubt is taken off."""
     greatest, firsts = filled(scores, -np.inf, LANES), filled(scores, 0, LANES)
     for first in range(0, slots, LANES):
         likely = load(scores, first, LANES) - load(doubts, first, LANES) * doubt
         firsts, greatest = where_greater(likely, greatest, first, firsts), maximum(likely, greatest)
-    store(spare, 0, firsts)
+    store(pointers((spare,))[0], 0, firsts)
     lane = first_reaching(greatest, largest(greatest))
     return np.intp(spare[lane]) + lane
 
