@@ -53,9 +53,9 @@ class Screen:
 
     def __init__(self, centres: np.ndarray, norms: np.ndarray, basis: Any = None) -> None:
         width, self.basis = centres.shape[1], basis
-        self._slack = np.float32(4 * float_rounding(width))
-        heads, left_out = self._heads(centres, norms)
-        self._panels = filled_panels(heads, (1 - self._slack) * norms, left_out)
+        slack, heads = 4 * float_rounding(width), self._heads(centres)
+        self._growth = 0 if basis is None else 1 + slack
+        self._panels = filled_panels(heads, (1 - slack) * norms, self._growth * norms)
         self._whole = None if basis is None else rounded(centres, False, multiple=PAIR_BYTES)
         saved = (_FLOAT_COST - 1) * width if basis is None else width - len(basis)
         self._crowded = saved / second_look(width)
@@ -77,19 +77,14 @@ class Screen:
 
     def rank(self, points: np.ndarray, contest: Contest) -> int:
         """Fill in the contest of float32 standard points while that pays. Returns how many."""
-        heads, left_out = self._heads(points, np.fmax(contest.norms, 0))
-        rows = rounded(heads, True, left_out)
-        whole = rounded(points, True, multiple=PAIR_BYTES) if self._whole else rows
-        return screen(
-            rows, self._panels, Wholes(whole, self._whole or rows), self._crowded, contest
-        )
+        rows = rounded(self._heads(points), True, self._growth * contest.norms)
+        wholes = Wholes(rows, rows)
+        if self._whole:
+            wholes = Wholes(rounded(points, True, multiple=PAIR_BYTES), self._whole)
+        return screen(rows, self._panels, wholes, self._crowded, contest)
 
-    def _heads(self, rows: np.ndarray, norms: np.ndarray) -> tuple[np.ndarray, Any]:
-        """The rows in the directions, and bounds on the squared lengths of what is left out."""
-        if self.basis is None:
-            return rows, 0
-        heads = np.ascontiguousarray(pairwise(self.basis, rows, False))
-        return heads, np.maximum(norms - squared_lengths(heads), 0) + self._slack * norms
+    def _heads(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.basis is None else pairwise(self.basis, rows, False)
 
 
 def _least_distances(
@@ -100,6 +95,5 @@ def _least_distances(
     our_norms, their_norms = squared_lengths(points), squared_lengths(centres)
     for used in range(_STEP, len(basis) + 1, _STEP):
         x, c = ours[:, :used], theirs[:, :used]
-        doubts = rounded(x, False, abs(our_norms - squared_lengths(x))).doubts
-        others = rounded(c, False, abs(their_norms - squared_lengths(c))).doubts
+        doubts, others = rounded(x, False, our_norms).doubts, rounded(c, False, their_norms).doubts
         yield used, our_norms[:, None] + their_norms - 2 * (x @ c.T + np.outer(doubts, others))

@@ -57,9 +57,9 @@ class Panels(NamedTuple):
         return cls(packed, starts, 2 * steps, 2 * doubts, penalties)
 
 
-def filled_panels(vectors: np.ndarray, penalties: np.ndarray, left_out: Any = 0) -> Panels:
-    """As `Panels.of`, for any number of vectors. `left_out` is as in `rounded`."""
-    spare, (words, steps, doubts, _) = (0, -len(vectors) % LANES), rounded(vectors, False, left_out)
+def filled_panels(vectors: np.ndarray, penalties: np.ndarray, wholes: Any = 0) -> Panels:
+    """As `Panels.of`, for any number of vectors. `wholes` are as in `rounded`."""
+    spare, (words, steps, doubts, _) = (0, -len(vectors) % LANES), rounded(vectors, False, wholes)
     words, penalties = (
         np.pad(words, (spare, (0, 0))),
         np.pad(penalties, spare, constant_values=np.inf),

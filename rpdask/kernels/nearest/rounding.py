@@ -53,30 +53,27 @@ class Rounded(NamedTuple):
     sums: np.ndarray
 
 
-def rounded(rows: np.ndarray, unsigned: bool, left_out: Any = 0, multiple: int = _STEP) -> Rounded:
+def rounded(rows: np.ndarray, unsigned: bool, wholes: Any = 0, multiple: int = _STEP) -> Rounded:
     """Of float32 rows. Unsigned bytes have SHIFT added.
 
-    `left_out` bounds the squared lengths of further columns, for which the doubts must allow.
+    Where the rows leave out columns, `wholes` bound their squared lengths with those.
     """
     values = np.empty((len(rows), padded(rows.shape[1], multiple)), np.int8)
-    steps, errors, lengths, sums = measures = np.empty((4, len(rows)), np.float32)
-    _round(frozen(rows), np.zeros(values.shape[1], np.float32), _FIRST_SUM, values, measures)
-    if unsigned:
-        values += SHIFT
-    # Cauchy and Schwarz on error * length + length * error + left out * left out. Any weight
-    # gives a bound, and the usual ratio of error to length gives the closest.
-    squares = errors**2 / _USUAL_ERROR + (lengths + errors) ** 2 * _USUAL_ERROR + left_out
-    return Rounded(values.view(np.int32), steps, np.sqrt(squares + _FLOOR), sums)
+    measures = np.full((3, len(rows)), wholes, np.float32)
+    _round(frozen(rows), SHIFT * unsigned, _FIRST_SUM, values, measures)
+    return Rounded(values.view(np.int32), *measures)
 
 
 @kernel
 def _round(
-    rows: np.ndarray, spare: np.ndarray, mask: np.ndarray, out: np.ndarray, measures: np.ndarray
+    rows: np.ndarray, shift: int, mask: np.ndarray, out: np.ndarray, measures: np.ndarray
 ) -> None:
-    """Fill in int8 (rows, padded width) `out`, and float32 (4, rows) `measures`."""
-    source, values, first_sum, target = pointers((rows, spare, mask, out))
-    (count, width), length = rows.shape, len(spare)
+    """Fill in int8 (rows, padded width) `out`. Float32 (3, rows) `measures` start as `wholes`."""
+    (count, width), length = rows.shape, out.shape[1]
+    spare = np.zeros(length, np.float32)
+    source, first_sum, target = pointers((rows, mask, out))
     for i in range(count):
+        (values,) = pointers((spare,))
         for column in range(width):
             values[column] = source[i * width + column]
         step, norm = _step_and_norm(values, length, load(first_sum, 0, _STEP))
@@ -87,8 +84,13 @@ def _round(
             whole = nearest_whole(scaled)
             errors, sums = errors + (scaled - whole) * (scaled - whole), sums + whole
             store(target, i * length + column, like(target, whole))
-        measures[0, i], measures[1, i] = step, step * np.sqrt(total(errors))
-        measures[2, i], measures[3, i] = norm, total(sums)
+        for column in range(length):
+            target[i * length + column] += shift
+        # Cauchy and Schwarz on error * length + length * error + left out * left out. Any weight
+        # gives a bound, and the usual ratio of error to length gives the closest.
+        error, left_out = step * np.sqrt(total(errors)), max(measures[0, i] - norm * norm, 0)
+        square = error * error / _USUAL_ERROR + (norm + error) ** 2 * _USUAL_ERROR + left_out
+        measures[0, i], measures[1, i], measures[2, i] = step, np.sqrt(square + _FLOOR), total(sums)
 
 
 @helper
