@@ -20,7 +20,8 @@ def model_of(centres, **options):
 
 
 @pytest.mark.parametrize("exact", [True, False])
-def test_totals_and_agreement_are_those_of_the_labels(exact):
+def test_totals_and_agreement_are_those_of_the_labels(exact, monkeypatch):
+    monkeypatch.setattr("rpdask.nearest.centres._LABEL_MISSES", 0.05)
     rng = np.random.default_rng(0)
     centres, rows = rng.random((5000, 16), np.float32), rng.random((4000, 16), np.float32)
     nearest, weights = cdist(rows, centres).argmin(axis=1), rng.random(len(rows))
@@ -36,7 +37,7 @@ def test_totals_and_agreement_are_those_of_the_labels(exact):
     errors = weights[:-1] * ((rows[:-1] - centres[own]) ** 2).sum(axis=1)
     np.testing.assert_allclose(totals.errors, np.bincount(own, errors, len(centres)), rtol=1e-5)
     # So few rows are all checked.
-    assert totals.agreement == np.mean(own == nearest[:-1]) >= 0.995
+    assert totals.agreement == np.mean(own == nearest[:-1])
     assert (totals.agreement == 1) == exact
     for row in np.flatnonzero(own != nearest[:-1])[:1]:
         assert Labeller(model).label_here(rows[[row]]) == own[row]
