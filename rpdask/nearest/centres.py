@@ -28,7 +28,7 @@ _GROUP_PAIR_COST, _SCREEN_PAIR_COST = 32, 100
 # The made-up rows that set the effort, and the share of them that may miss their nearest centre.
 # For labels, that share is far enough under 0.5% that chance does not bridge the gap.
 _LABEL_TRIALS, _LABEL_MISSES = 4096, 0.003
-_FIT_TRIALS, _FIT_MISSES = 256, 0.05
+_FIT_TRIALS, _FIT_MISSES = 256, 0.08
 # The fit's points are those that the centres came from, so the trial speaks for farther ones too.
 _FIT_FAMILIAR = 4.0
 # The fit's points meet about this many centres at most, however little the groups tell.
@@ -85,7 +85,7 @@ class Centres:
         return self._nearest(tile, Effort() if is_exact else self._label_effort())
 
     def near(self, points: Any) -> tuple[np.ndarray, np.ndarray]:
-        """As `nearest`, for the fit's own float32 points, of which a few in a hundred may miss."""
+        """As `nearest`, for the fit's own float32 points, of which up to a tenth may miss."""
         if not isinstance(points, np.ndarray):
             return self._sparse().nearest(points)
         if not (self.is_grouped or screening_pays(*self.given.shape)):

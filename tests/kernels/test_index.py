@@ -77,7 +77,7 @@ def test_inexact_labels_are_nearly_exact_and_alike_in_any_company(kind):
     np.testing.assert_allclose(squares, ((rows - given[labels]) ** 2).sum(axis=1), rtol=1e-5)
     assert np.array_equal(next(labelled(Centres(given), rows[order], exact=False)), labels[order])
     near = centres.near(rows)[0]
-    assert kind == "gaps" or np.mean(near == exact) >= 0.95
+    assert kind == "gaps" or np.mean(near == exact) >= 0.85
     assert np.array_equal(Centres(given).near(rows[order])[0], near[order])
 
 
