@@ -44,7 +44,7 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
         return Reader("arrays.annotated").load().from_anndata(source, options)
     if "anndata" in packages and hasattr(source, "to_memory"):
         source = source.to_memory()  # A backed sparse matrix has no reader but its own.
-    if isinstance(source, Mapping):
+    if isinstance(source, Mapping) and "scipy" not in packages:  # A DOK matrix is a dict.
         raise ValueError(f"X is a {type(source).__name__} of arrays; pass one of them, or its file")
     if packages & {"rasterio", "h5netcdf"} or type(source).__name__ in _OPEN_FILES:
         raise ValueError(f"X is in an open file ({type(source).__name__}); pass its path")
