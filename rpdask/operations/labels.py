@@ -17,6 +17,14 @@ from rpdask.io.fingerprints import guarded, require_unchanged
 _FEW_ROWS = 2**24
 
 
+def is_on_event_loop() -> bool:
+    """Dask also pickles on its event loop, which must not wait for a computation."""
+    try:
+        return bool(getattr(active_client(), "asynchronous", False))
+    except RuntimeError:  # There, Dask refuses to name a scheduler.
+        return True
+
+
 class KeptLabels:
     """`reread` gives the labels from files, wherever `kept` is absent or its cluster has gone."""
 
@@ -50,9 +58,7 @@ class KeptLabels:
         return self._reread
 
     def __reduce__(self) -> tuple[Any, ...]:
-        client = active_client()
-        # Dask also pickles on its event loop, which must not wait for a computation.
-        if self._reread is not None and not (client and client.asynchronous):
+        if self._reread is not None and not is_on_event_loop():
             with suppress(Exception):  # The model is worth keeping without them.
                 self._take_values()
         labels: Any = self._kept if self._reread is None else None
