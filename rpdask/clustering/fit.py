@@ -7,8 +7,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.columns.reads import ScaledReads
+from rpdask.clustering.columns.scale import ColumnScale
 from rpdask.clustering.model import Model
-from rpdask.clustering.passes.reads import Checkpoint, Fitted, Reads
+from rpdask.clustering.passes.reads import Checkpoint, Fitted
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import seed_count
@@ -26,6 +28,7 @@ def fit_many(
     *,
     weights: da.Array | None = None,
     init: np.ndarray | None = None,
+    scale: ColumnScale | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> list[Model]:
     """A model for each k, from the same reads. `checkpoint` keeps each pass that finishes."""
@@ -38,7 +41,7 @@ def fit_many(
             raise ValueError(
                 f"n_clusters={each.n_clusters} is more than the rows: n_samples={rows.shape[0]}"
             )
-    reads = Reads(rows, weights, asked, checkpoint)
+    reads = ScaledReads(rows, weights, asked, checkpoint, scale)
     return [_model(reads, *pair, init) for pair in zip(asked, reads.fit(init), strict=True)]
 
 
@@ -67,7 +70,9 @@ def widened(means: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
     return wide
 
 
-def _model(reads: Reads, settings: Settings, fitted: Fitted, init: np.ndarray | None) -> Model:
+def _model(
+    reads: ScaledReads, settings: Settings, fitted: Fitted, init: np.ndarray | None
+) -> Model:
     plan, (found, clusters), unit = reads.plan, fitted, reads.plan.unit_weight
     heavy = reads.counts.heaviest(seed_count(settings))
     model = Model.of(
@@ -92,7 +97,8 @@ def _model(reads: Reads, settings: Settings, fitted: Fitted, init: np.ndarray | 
         hash_unit=unit,
     )
     centres = widened(model.centers, clusters.columns, plan.sizes.d)
+    model = reads.in_given_units(replace(model, centers=centres, masses=model.masses * unit))
     if init is not None:
         is_idle = clusters.masses[: len(init)] == 0
-        centres[: len(init)][is_idle] = init[is_idle]
-    return replace(model, centers=centres, masses=model.masses * unit)
+        model.centers[: len(init)][is_idle] = init[is_idle]
+    return model

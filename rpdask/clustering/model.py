@@ -4,12 +4,14 @@ Array fields name their dimensions, so that a store can save them without knowin
 """
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
 from rpdask.clustering.settings import Metric, Settings
+from rpdask.nearest.scaling import as_floats
 
 
 def _array(*dimensions: str) -> Any:
@@ -38,6 +40,13 @@ class Summary:
     labels: np.ndarray = _optional_array("group_label")
     clear_k: bool = True
     columns: list[str] | None = None
+    # Means are in the rows' own units, and errors in those of this scale.
+    scale: ColumnScale | None = None
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        """The settings that define a distance."""
+        return {"metric": self.metric, "scale": self.scale and self.scale.method}
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,9 @@ class Model:
     # Under projection p, a row's cell is the lattice point nearest
     # hash_matrices[p] @ x + hash_offsets[p], where x is
     # hash_basis @ ((row - hash_origin) * hash_scale).
-    # An empty basis changes nothing, and a row that is too wide is folded.
+    # An empty basis changes nothing, and a row that is too wide is folded. Under a scale, the row
+    # is first divided by hash_divisors.
+    hash_divisors: np.ndarray = _optional_array("hash_divisor")
     hash_origin: np.ndarray = _optional_array("hash_feature")
     hash_scale: float = 1.0
     hash_basis: np.ndarray = _optional_array("hash_direction", "hash_column")
@@ -77,6 +88,32 @@ class Model:
     stream: Summary | None = None
     # The names of the features, where the input had any.
     columns: list[str] | None = None
+    # Centres are in the rows' own units. Radii, errors and distances are in those of this scale.
+    scale: ColumnScale | None = None
+    # Where it went on from earlier centres: the clusters that moved, grew, and so on.
+    changes: dict[str, list[int]] | None = None
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        """The settings that define a distance."""
+        return {"metric": self.settings.metric, "scale": self.settings.scale}
+
+    @property
+    def divisors(self) -> np.ndarray:
+        return divisors_of(self.scale)
+
+    @property
+    def scaled_centers(self) -> np.ndarray:
+        """The centres between which distances are measured."""
+        centres = divided(self.centers, self.divisors)
+        return as_floats(centres, self.settings.metric == "cosine") if self.scale else centres
+
+    def in_units_of(self, scale: ColumnScale | None) -> "Model":
+        """For a model that was fitted to rows divided by `scale`."""
+        if scale is None:
+            return self
+        centres = self.centers * scale.divisors.astype(self.centers.dtype)
+        return replace(self, centers=centres, scale=scale)
 
     @classmethod
     def of(cls, settings: Settings, groups: Any, dtype: Any, **facts: Any) -> "Model":

@@ -1,13 +1,14 @@
 """What a user can ask of a fit. Python, the command line and YAML all end here."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
 
 from rpdask.checks import require_choice, require_count
 
 Metric = Literal["euclidean", "cosine"]
 Lattice = Literal["e8", "bw16", "leech", "bw32"]
 OnInvalid = Literal["raise", "skip"]
+Scale = Literal["standard", "robust"]
 
 # The kernels count clusters in float32, which is exact to 2^24, and misfits double them.
 MOST_CLUSTERS = 2**23
@@ -25,6 +26,7 @@ class Settings:
     on_invalid: OnInvalid = "raise"
     outliers: bool = False
     rare: bool = False
+    scale: Scale | None = None
     seed: int = 0
     # The most buckets for a projection. By default, as many as k and n can use.
     max_buckets: int | None = None
@@ -38,10 +40,18 @@ class Settings:
         require_count(self, "seed", 0)
         require_count(self, "max_buckets", 1, unless=(None,))
         require_choice(self, "metric", get_args(Metric))
+        require_choice(self, "scale", (*get_args(Scale), None))
         require_choice(self, "lattice", get_args(Lattice))
         require_choice(self, "on_invalid", get_args(OnInvalid))
         for name in ("outliers", "rare", "exact_labels"):
             require_choice(self, name, (False, True))
+
+    @classmethod
+    def of(cls, given: dict[str, Any], earlier: Any = None) -> "Settings":
+        """From those of `given` that are ours. A metric or scale of None is the earlier one."""
+        ours = {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        inherited = getattr(earlier, "geometry", {"metric": cls.metric})
+        return cls(**ours | {name: v for name, v in inherited.items() if ours.get(name) is None})
 
     @property
     def nominal_k(self) -> int:

@@ -33,10 +33,10 @@ def inertia_curve(model: Model) -> np.ndarray:
 
 
 def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    scaler, k = Scaler.around(model.centers), len(model.centers)
+    scaler, k = Scaler.around(centres := model.scaled_centers), len(model.centers)
     masses = np.maximum(model.masses, 1e-12 * model.masses.max())
     # Without errors no two groups count as overlapping, so this is plain Ward.
-    groups = Groups.of_rows(scaler.standard(model.centers), masses)
+    groups = Groups.of_rows(scaler.standard(centres), masses)
     everyone = np.tile(np.arange(k, dtype=np.int32), (k, 1)) if k <= _EXACT else None
     merges = ward(groups, 1, everyone)
     return merges.pairs, merges.added_errors / scaler.scale**2

@@ -8,7 +8,7 @@ from rpdask.io.extras import require
 from rpdask.io.location import Location
 from rpdask.results.receipts import WITH_RECEIPTS, read_receipt
 
-FORMAT = 1
+FORMAT = 2
 KEY = "rpdask"
 # In a folder of tables. Their readers skip names that start with an underscore.
 MARK_FILE = "_rpdask.json"

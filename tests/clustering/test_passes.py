@@ -12,7 +12,7 @@ from rpdask import RPHash, open_array
 from rpdask.clustering.fit import fit, fit_many
 from rpdask.clustering.passes import labels as labelling
 from rpdask.clustering.passes.count import count_graph
-from rpdask.clustering.passes.pilot import plan_graph
+from rpdask.clustering.passes.pilot import plan_from, taken_graph
 from rpdask.clustering.passes.sums import Assigner, sums_graph
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
@@ -77,14 +77,15 @@ def test_building_a_graph_computes_nothing():
     rows, settings = blobs(900, 4, 3)[0], Settings(3)
     model = RPHash(3).fit(rows)
     lazy, sizes = da.from_array(rows, chunks=(100, 4)), Sizes(900, 4, settings)
-    plan = plan_graph(lazy, None, settings, sizes).compute().item()
+    taken = taken_graph(lazy, None, sizes.pilot_rows)
+    plan = plan_from(taken.compute().item(), settings, sizes)
 
     def refuse(*args, **kwargs):
         raise AssertionError("computed")
 
     with dask.config.set(scheduler=refuse):
         graphs = [
-            plan_graph(lazy, None, settings, sizes),
+            taken,
             count_graph(lazy, None, plan),
             sums_graph(lazy, None, shared(Assigner(plan, []), "assigner"), 8),
             labelling.assign(lazy, model.model_).totals,

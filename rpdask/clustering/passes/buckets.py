@@ -5,6 +5,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model
 from rpdask.clustering.passes.validity import invalid_row, require_width
 from rpdask.graphs.blocks import map_rows, pick, shared
@@ -17,7 +18,7 @@ from rpdask.nearest.tiles import tiles
 def bucket_codes(rows: da.Array, model: Model) -> da.Array:
     """Each row's bucket under each projection. An invalid row gets that of the origin."""
     hashing = shared(_hash_of(model, rows), "rpdask-hasher")
-    results = map_rows("rpdask-hash", _codes, rows, hashing)
+    results = map_rows("rpdask-hash", _codes, divided(rows, model.hash_divisors), hashing)
     return pick("rpdask-codes", results, 0, np.uint64, len(model.hash_matrices))
 
 
@@ -29,6 +30,7 @@ def density(rows: da.Array, model: Model) -> da.Array:
         raise ValueError("a model of version 0.2.0 holds no counts, so fit it again for densities")
     constants = shared((*hashing, model.hash_counts), "rpdask-hasher")
     skips = model.settings.on_invalid == "skip"
+    rows = divided(rows, model.hash_divisors)
     results = map_rows("rpdask-hash", _densities, rows, constants, model.hash_unit, skips)
     return pick("rpdask-density", results, 0, np.float64)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.passes.validity import invalid_row, require_width, tile_weights
 from rpdask.clustering.search.noise import score_radii
@@ -60,12 +61,13 @@ class Labeller:
 
     def __init__(self, model: Model, rows: da.Array | None = None) -> None:
         """Made for these `rows` alone, it checks a sample of any inexact labels."""
-        self.settings, centres, columns = model.settings, np.ascontiguousarray(model.centers), None
+        self.settings = model.settings
+        centres, columns = np.ascontiguousarray(model.scaled_centers), None
         if rows is not None and is_wide_sparse(rows._meta, centres.shape[1]):
             centres, columns = on_used_columns(centres)
         self.centres = Centres(centres, model.settings.metric == "cosine", columns)
         self.radii = score_radii(model.radii, model.masses)
-        self.outlier_limit = model.outlier_limit
+        self.outlier_limit, self._divisors = model.outlier_limit, model.divisors
         self._is_exact = model.settings.exact_labels or not self.centres.is_grouped
         self._checked_share = (
             0 if self._is_exact or rows is None else _CHECKED_ROWS / (len(rows) or 1)
@@ -73,6 +75,7 @@ class Labeller:
 
     def label(self, start: int, block: Any, weights: np.ndarray | None = None) -> tuple[Any, ...]:
         """A block's labels, distances, scores and tally."""
+        block = divided(block, self._divisors)
         labels, squares = np.empty(block.shape[0], np.int32), np.empty(block.shape[0])
         for part, tile in self.centres.tiles(block):
             labels[part], squares[part] = self.centres.nearest(tile, self._is_exact)
@@ -106,7 +109,7 @@ class Labeller:
 
     def label_here(self, rows: np.ndarray) -> np.ndarray:
         """The labels alone, with no graph, whose cost would dwarf that of a few rows."""
-        is_plain = self._is_exact and not self.settings.outliers
+        is_plain = self._is_exact and not self.settings.outliers and not self.settings.scale
         if is_plain and (few := self.centres.nearest_at_once(rows)) is not None:
             return few
         labels = np.empty(len(rows), np.int32)
@@ -121,7 +124,7 @@ class Labeller:
     def transform(self, start: int, block: Any) -> tuple[np.ndarray]:
         """A block's distances to every centre."""
         out = np.empty((block.shape[0], len(self.radii)), float_type(block.dtype))
-        for part, tile in self.centres.tiles(block):
+        for part, tile in self.centres.tiles(divided(block, self._divisors)):
             bad = self._invalid(start + part.start, tile)
             out[part] = np.sqrt(self.centres.distances(tile.raw))
             out[part][bad] = np.nan

@@ -10,7 +10,7 @@ import numpy as np
 from rpdask.clustering.passes.sample import distinct
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import COLLISIONS, HASHED_COLUMNS, Sizes
-from rpdask.graphs.blocks import lone_task, map_rows, shared, tree_reduce
+from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 from rpdask.hashing.buckets import DIRECTIONS, Hasher
 from rpdask.hashing.counts import count_into, densities
 from rpdask.nearest.directions import principal_directions
@@ -62,15 +62,11 @@ class Plan:
         return replace(self, basis=self.basis[:0])
 
 
-def plan_graph(
-    rows: da.Array, weights: da.Array | None, settings: Settings, sizes: Sizes
-) -> da.Array:
-    wanted = sizes.pilot_rows
-    ends = np.cumsum(rows.chunks[0])
-    blocks = np.unique(np.searchsorted(ends, wanted, side="right"))
+def taken_graph(rows: da.Array, weights: Any, wanted: np.ndarray, finish: Any = None) -> da.Array:
+    """The `wanted` rows and their weights. No other block is read."""
+    blocks = np.unique(np.searchsorted(np.cumsum(rows.chunks[0]), wanted, side="right"))
     parts = map_rows("rpdask-pilot", _take, rows, weights, shared(wanted, "rpdask-rows"))
-    taken = tree_reduce("rpdask-pilot", parts, _stack, only=blocks)
-    return lone_task("rpdask-plan", _plan, taken, settings, sizes)
+    return tree_reduce("rpdask-pilot", parts, _stack, finish, only=blocks)
 
 
 def _take(start: int, block: Any, weights: Any, wanted: np.ndarray) -> tuple[Any, ...]:
@@ -85,7 +81,7 @@ def _stack(parts: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     return tuple(stacked(list(each)) for each in zip(*parts, strict=True))
 
 
-def _plan(taken: tuple[Any, ...], settings: Settings, sizes: Sizes) -> Plan:
+def plan_from(taken: tuple[Any, ...], settings: Settings, sizes: Sizes) -> Plan:
     cosine, weights = settings.metric == "cosine", taken[1].astype(np.float64)
     rows, valid = valid_rows(taken[0], cosine)
     usable = valid & (weights > 0) & np.isfinite(weights)

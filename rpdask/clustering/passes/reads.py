@@ -11,7 +11,7 @@ import numpy as np
 from rpdask.clustering.passes.cells import search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.means import Clusters, clusters_from, standard_centres
-from rpdask.clustering.passes.pilot import Plan, Sampling, plan_graph
+from rpdask.clustering.passes.pilot import Plan, Sampling, plan_from, taken_graph
 from rpdask.clustering.passes.search import SampleCentres, require_rows, search_sample
 from rpdask.clustering.passes.sums import Assigner, sums_graph
 from rpdask.clustering.search.noise import score_radii
@@ -66,14 +66,18 @@ class Reads:
     ) -> None:
         self.rows, self.weights, self.asked, self.checkpoint = rows, weights, asked, checkpoint
         self.done: list[str] = []
-        pilot = plan_graph(rows, weights, asked[0], Sizes.of(rows, asked))
-        self.plan: Plan = compute("pilot", pilot)[0].item()
+        sizes = Sizes.of(rows, asked)
+        self.plan = self._pilot(taken_graph(rows, weights, sizes.pilot_rows), sizes)
+
+    def _pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
+        graph = lone_task("rpdask-plan", plan_from, taken, self.asked[0], sizes)
+        return compute("pilot", graph)[0].item()
 
     def fit(self, init: np.ndarray | None = None, thorough: bool = True) -> list[Fitted]:
         """The clusters for each k. Unless `thorough`, a small shortfall is put up with."""
         if self.asked[0].rare:
             self._count_first()
-        searches = self._search(self.plan, self.asked, init)
+        searches, init = self._first_search(init)
         self.counts = Counts(searches[0].buckets, searches[0].bucket_counts)
         counts = [
             len(f.centres) if s.n_clusters == "auto" else s.n_clusters
@@ -97,6 +101,10 @@ class Reads:
         if given and not _saves(fits[0].clusters, clusters[1], *_WORTH_MOVING, self.asked[0]):
             return [Fitted(fits[0].found, clusters[1])]
         return fits
+
+    def _first_search(self, init: Any) -> tuple[list[SampleCentres], Any]:
+        """Also returns `init` in the units of the reads that follow."""
+        return self._search(self.plan, self.asked, init), init
 
     def _go_on(self, fitted: Fitted, settings: Settings, is_init: bool, thorough: bool) -> Fitted:
         """At full width: a new sample and search where that can help, then Lloyd's steps."""

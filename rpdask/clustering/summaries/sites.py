@@ -8,9 +8,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.columns.reads import ScaledReads, scaled_centres
+from rpdask.clustering.columns.scale import ColumnScale
 from rpdask.clustering.fit import checked_init, widened
 from rpdask.clustering.model import Model, Summary
-from rpdask.clustering.passes.reads import Reads
 from rpdask.clustering.search.clusters import Solution, find_clusters, improve_clusters
 from rpdask.clustering.search.groups import Groups, components
 from rpdask.clustering.search.noise import outlier_limit
@@ -27,6 +28,8 @@ _GROUPS_PER_CLUSTER = 8
 _GROUPS_FOR_AUTO = 2048
 # Joining small groups is worth a warning if it adds this share to the error of k clusters.
 _COSTLY = 0.1
+# Of a column's variance. Rounding, or quartiles in place of moments, can leave less than none.
+_LEAST_WITHIN = 1e-6
 
 
 def summarize(
@@ -36,7 +39,7 @@ def summarize(
     if min_rows < 1:
         raise ValueError(f"min_rows must be at least 1, not {min_rows}")
     count = min(summary_size(settings), max(rows.shape[0] // min_rows, 1))
-    fine, sizes = fine_groups(rows, settings, count, weights)
+    fine, scale, sizes = fine_groups(rows, settings, count, weights)
     groups, unit = fine, power_of_two_near(fine.masses.max())
     squares = (fine.masses / unit) ** 2 / sizes
     while (small := (groups.masses / unit) ** 2 < min_rows * squares * (1 - 1e-9)).any():
@@ -47,7 +50,42 @@ def summarize(
         groups, squares = groups.pooled(labels), np.bincount(labels, squares)
     if groups is not fine:
         _warn_if_costly(fine, groups, settings, min_rows)
-    return Summary(groups.means, groups.masses, groups.errors, settings.metric, min_rows)
+    return summary_of(groups, scale, settings, min_rows=min_rows)
+
+
+def summary_of(
+    groups: Groups, scale: ColumnScale | None, settings: Settings, **facts: Any
+) -> Summary:
+    """From groups in the units of `scale`."""
+    means = groups.means * scale.divisors if scale else groups.means.astype(np.float64, copy=False)
+    return Summary(means, groups.masses, groups.errors, settings.metric, scale=scale, **facts)
+
+
+def joined(summaries: Sequence[Summary], settings: Settings) -> tuple[Groups, ColumnScale | None]:
+    """The groups of all the summaries, in the units of the scale of all their rows."""
+    for summary in summaries:
+        for name, made in summary.geometry.items():
+            if made != (asked := getattr(settings, name)):
+                what = "the stream began" if len(summary.labels) else "a summary was made"
+                raise ValueError(f"{what} with {name} {made!r}, not {asked!r}")
+    if not (scales := [summary.scale for summary in summaries if summary.scale]):
+        return Groups.stack(summaries), None
+    scale = ColumnScale.pooled(scales)
+    parts = [_rescaled(*pair, scale) for pair in zip(summaries, scales, strict=True)]
+    return Groups.stack(parts), scale
+
+
+def _rescaled(summary: Summary, old: ColumnScale, new: ColumnScale) -> Groups:
+    ratios, masses = old.divisors / new.divisors, summary.masses
+    own = summary.means / old.divisors
+    if summary.metric == "cosine":  # A mean's length tells its group's spread, which stays.
+        lengths = np.linalg.norm(means := own * ratios, axis=1)
+        means *= (np.linalg.norm(own, axis=1) / np.where(lengths > 0, lengths, 1))[:, None]
+        return Groups(means, masses, summary.errors)
+    # Errors are not kept by column. Each column's part is the variance that the means leave.
+    between = masses @ np.square(own - old.middles / old.divisors) / (masses.sum() or 1)
+    within = np.maximum(1 - between, _LEAST_WITHIN) * (old.deviations > 0)
+    return Groups(own * ratios, masses, summary.errors * (within @ ratios**2 / (within.sum() or 1)))
 
 
 def summary_size(settings: Settings) -> int:
@@ -57,14 +95,15 @@ def summary_size(settings: Settings) -> int:
 
 def fine_groups(
     rows: da.Array, settings: Settings, count: int, weights: da.Array | None
-) -> tuple[Groups, np.ndarray]:
-    """About `count` groups that hold every valid row, and the rows that each is worth."""
-    reads = Reads(rows, weights, (replace(settings, n_clusters=count, outliers=False, rare=False),))
+) -> tuple[Groups, ColumnScale | None, np.ndarray]:
+    """About `count` groups that hold every valid row, their scale, and the rows each is worth."""
+    plain = replace(settings, n_clusters=count, outliers=False, rare=False)
+    reads = ScaledReads(rows, weights, (plain,))
     clusters, unit = reads.fit(thorough=False)[0].clusters, reads.plan.unit_weight
     used = clusters[clusters.masses > 0]
     means = widened(used.means, clusters.columns, reads.plan.sizes.d)
     sizes = used.masses**2 / clusters.squared_weights[clusters.masses > 0]
-    return Groups(means, used.masses * unit, used.errors * unit), sizes
+    return Groups(means, used.masses * unit, used.errors * unit), reads.scale, sizes
 
 
 def _warn_if_costly(fine: Groups, joined: Groups, settings: Settings, min_rows: int) -> None:
@@ -116,20 +155,19 @@ def merge(
     """One model from the groups of all the summaries. A stream's are in their clusters already."""
     if len(widths := {summary.means.shape[1] for summary in summaries}) != 1:
         raise ValueError(f"summaries must have one number of columns, not {sorted(widths)}")
-    if other := {summary.metric for summary in summaries} - {settings.metric}:
-        raise ValueError(f"a summary was made with metric {other.pop()!r}, not {settings.metric!r}")
     named = [summary.columns for summary in summaries if summary.columns]
     if any(columns != named[0] for columns in named):
         raise ValueError("the summaries have different columns, or the same in another order")
+    groups, scale = joined(summaries, settings)
     if init is not None:
         init = checked_init(init, widths.pop(), settings, [settings.n_clusters])
-    made, stream = Clustered(Groups.stack(summaries), settings), facts.get("stream")
+    made, stream = Clustered(groups, settings), facts.get("stream")
     if init is None and stream and len(stream.labels):
         labels = stream.labels[made.order]
         partition = Partition(made.points[labels >= 0], labels[labels >= 0])
         clusters = made.adopt(Solution(partition, np.arange(len(partition)), stream.clear_k))
     else:
-        clusters = made.find(init)
+        clusters = made.find(scaled_centres(init, scale, settings))
     squared_scale = made.scaler.scale**2
     return Model.of(
         settings,
@@ -142,4 +180,4 @@ def merge(
         clear_k=made.solution.clear,
         columns=named[0] if named else None,
         **facts,
-    )
+    ).in_units_of(scale)

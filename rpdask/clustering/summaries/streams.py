@@ -5,6 +5,8 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.columns.measuring import measure_graph
+from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
 from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster, tile_weights
@@ -15,7 +17,13 @@ from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.splits import subdivided
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import UNSKETCHED_VALUES
-from rpdask.clustering.summaries.sites import Clustered, fine_groups, summary_size
+from rpdask.clustering.summaries.sites import (
+    Clustered,
+    fine_groups,
+    joined,
+    summary_of,
+    summary_size,
+)
 from rpdask.graphs.executor import threads
 from rpdask.graphs.run import compute
 from rpdask.nearest.centres import Centres
@@ -36,13 +44,13 @@ def state_of(model: Model) -> Summary:
         centres = Centres(model.centers)
         labels = [centres.nearest(tile)[0] for _, tile in centres.tiles(state.means)]
         return replace(state, labels=np.concatenate(labels))
-    means, squares = model.centers.astype(np.float64), model.radii**2
+    means, squares = model.scaled_centers.astype(np.float64), model.radii**2
     if model.settings.metric == "cosine":  # A mean of rows of length 1 is shorter than they are.
         lengths = 1 - squares / 2
         means, squares = means * lengths[:, None], 1 - lengths**2
     used = np.flatnonzero(model.masses > 0)
     groups = Groups(means, model.masses, model.masses * squares)[used]
-    return Summary(**vars(groups), metric=model.settings.metric, labels=used)
+    return summary_of(groups, model.scale, model.settings, labels=used)
 
 
 def absorb(
@@ -56,18 +64,18 @@ def absorb(
     """The state after one more batch. Older rows lose half their weight every `half_life` rows."""
     if half_life is not None and not half_life > 0:
         raise ValueError(f"half_life must be a number of rows above zero, not {half_life!r}")
-    if state is not None and state.metric != settings.metric:
-        raise ValueError(f"the stream began with metric {state.metric!r}, not {settings.metric!r}")
     size = max(summary_size(settings), _LEAST_GROUPS)
     if rows.size > UNSKETCHED_VALUES:
-        groups = fine_groups(cached(rows), settings, min(size, rows.shape[0]), weights)[0]
+        groups, scale, _ = fine_groups(cached(rows), settings, min(size, rows.shape[0]), weights)
     else:
-        groups = _rows_as_groups(rows, weights, settings)
+        groups, scale = _rows_as_groups(rows, weights, settings)
     labels = np.full(len(groups), -1)
     if state is not None:
         kept = 0.5 ** (rows.shape[0] / half_life) if half_life else 1
-        older = Groups(state.means, state.masses * kept, state.errors * kept)
-        groups, labels = Groups.stack([older, groups]), np.append(state.labels, labels)
+        faded = state.scale and replace(state.scale, weight=state.scale.weight * kept)
+        older = replace(state, masses=state.masses * kept, errors=state.errors * kept, scale=faded)
+        groups, scale = joined([older, summary_of(groups, scale, settings)], settings)
+        labels = np.append(state.labels, labels)
         is_remembered = groups.masses > _FORGOTTEN * groups.masses.sum() * bool(half_life)
         groups, labels = groups[is_remembered], labels[is_remembered]
     if not len(groups):
@@ -80,9 +88,7 @@ def absorb(
         if len(groups) > _SLACK * size:
             cells = subdivided(Partition(made.points, labels + 1), size, made.search.rng).labels
             groups, labels = groups.pooled(cells), labels[np.unique(cells, return_index=True)[1]]
-    means = groups.means.astype(np.float64, copy=False)
-    facts = {"half_life": half_life, "labels": labels, "clear_k": is_clear}
-    return Summary(means, groups.masses, groups.errors, settings.metric, **facts)  # type: ignore[arg-type]
+    return summary_of(groups, scale, settings, half_life=half_life, labels=labels, clear_k=is_clear)
 
 
 def _numbers(made: Clustered, earlier: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -108,11 +114,15 @@ def _numbers(made: Clustered, earlier: np.ndarray) -> tuple[np.ndarray, bool]:
     return np.where(labels < 0, -1, numbers[labels]), is_clear
 
 
-def _rows_as_groups(rows: da.Array, weights: da.Array | None, settings: Settings) -> Groups:
-    block, given = compute("read", rows, weights, rows=rows.shape[0])
-    cosine = settings.metric == "cosine"
+def _rows_as_groups(
+    rows: da.Array, weights: da.Array | None, settings: Settings
+) -> tuple[Groups, ColumnScale | None]:
+    measuring = settings.scale and measure_graph(rows, weights, settings.scale)
+    block, given, measured = compute("read", rows, weights, measuring, rows=rows.shape[0])
+    scale = measured.item() if settings.scale else None
+    block, cosine = divided(block, divisors_of(scale)), settings.metric == "cosine"
     block, valid = valid_rows(block if isinstance(block, np.ndarray) else block.toarray(), cosine)
     if not valid.all() and settings.on_invalid == "raise":
         raise invalid_row(int(valid.argmin()), cosine)
     masses = tile_weights(0, slice(0, len(block)), given, np.where(valid, 0, np.nan))
-    return Groups.of_rows(block, masses)[masses > 0]
+    return Groups.of_rows(block, masses)[masses > 0], scale

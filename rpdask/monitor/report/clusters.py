@@ -44,7 +44,7 @@ def describe_clusters(group: zarr.Group, image_shape: Sequence[int] | None) -> d
     pictures = CentrePictures(model.centers, image_shape) if image_shape else None
     profile: Profile = read_record(group, Profile)
     measures = sizes, weights, spreads = _measures(group, model, profile)
-    near = neighbours(model.centers, spreads)
+    near = neighbours(model.scaled_centers, spreads)
     largest = np.argsort(-sizes, kind="stable")[:MOST_DESCRIBED]
     columns = None
     if column_names(model) and weights.any():
@@ -149,7 +149,7 @@ def _map(model: Model, numbers: np.ndarray, sizes: np.ndarray, spreads: np.ndarr
     if centers.shape[1] == 2:
         places, labels = centers.astype(float), column_names(model) or []
     else:
-        places, shares = principal_plane(centers)
+        places, shares = principal_plane(model.scaled_centers[numbers])
         labels = [f"principal axis {i}: {s:.0%} of the variance" for i, s in enumerate(shares, 1)]
     spreads = np.nan_to_num(spreads)
     ratios = spreads / (np.median(spreads) or spreads.max() or 1)

@@ -37,7 +37,8 @@ class Columns:
         self.are_centres = profile.column_means is None
         if profile.column_means is None or profile.column_spreads is None:
             # The error is known only for all columns together, so each takes an equal share.
-            self._means, within = model.centers, error / len(self.names)
+            units = model.divisors**2 if model.scale else 1
+            self._means, within = model.centers, units * error / len(self.names)
         else:
             self._means, within = profile.column_means, np.square(profile.column_spreads)
         self._filled = np.flatnonzero(weights > 0)

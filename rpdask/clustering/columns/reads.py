@@ -1,0 +1,136 @@
+"""The reads of a fit to scaled columns, which are no more than those of any other.
+
+Rows that are not in memory are first divided by a guess from the pilot's. The first read also
+measures every row, and its sample is brought to the true scale before the search.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from rpdask.clustering.columns.measuring import guessed, is_at_hand, measure_graph
+from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
+from rpdask.clustering.model import Model
+from rpdask.clustering.passes.count import Counted, count_graph
+from rpdask.clustering.passes.pilot import Plan, plan_from
+from rpdask.clustering.passes.reads import Checkpoint, Reads
+from rpdask.clustering.passes.search import SampleCentres, search_sample
+from rpdask.clustering.settings import Settings
+from rpdask.clustering.sizes import Sizes
+from rpdask.graphs.blocks import lone_task, shared
+from rpdask.graphs.run import compute
+from rpdask.nearest.scaling import as_floats
+from rpdask.nearest.sparse import csr
+from rpdask.nearest.tiles import tile_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rescaled(SampleCentres):
+    """With the scale beside the centres, so that one checkpoint holds both."""
+
+    weight: float
+    middles: np.ndarray
+    deviations: np.ndarray
+
+
+class ScaledReads(Reads):
+    """Clusters are in scaled units. `earlier` is the scale of a model that the fit goes on from."""
+
+    def __init__(
+        self,
+        rows: da.Array,
+        weights: da.Array | None,
+        asked: tuple[Settings, ...],
+        checkpoint: Checkpoint | None = None,
+        earlier: ColumnScale | None = None,
+    ) -> None:
+        self._given, self._earlier, self._is_guess = rows, earlier, False
+        self.scale: ColumnScale | None = earlier
+        super().__init__(rows, weights, asked, checkpoint)
+        self._first_divisors, self._first_scaler = divisors_of(self.scale), self.plan.scaler
+        self.rows = divided(rows, self._first_divisors)
+
+    def _pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
+        settings, earlier = self.asked[0], self._earlier
+        if not settings.scale:
+            return super()._pilot(taken, sizes)
+        if earlier and earlier.deviations.all():
+            scale: Any = shared(earlier, "rpdask-scale")
+        elif is_at_hand(self.rows):
+            scale = measure_graph(self.rows, self.weights, settings.scale)
+        else:
+            scale, self._is_guess = lone_task("rpdask-guess", guessed, taken, settings.scale), True
+        graph = lone_task("rpdask-plan", _scaled_plan, taken, scale, (earlier, settings, sizes))
+        plan, self.scale = compute("pilot", graph)[0].item()
+        return plan
+
+    def _first_search(self, init: Any) -> tuple[list[SampleCentres], Any]:
+        if self.scale and self._is_guess:
+            return self._search_and_measure(self.scale, init)
+        return super()._first_search(scaled_centres(init, self.scale, self.asked[0]))
+
+    def _search_and_measure(self, guess: ColumnScale, init: Any) -> tuple[list[Any], Any]:
+        # A sketch mixes the columns, so only whole rows can be scaled again.
+        plan = self.plan.at_full_width()
+        if plan.sizes.is_sketched:
+            plan = replace(plan, sampling=replace(plan.sampling, sizes=plan.sizes.whole_sample))
+        counted = count_graph(self.rows, self.weights, plan)
+        measured = measure_graph(self._given, self.weights, guess.method)
+        facts = plan, self.asked, init, guess, self._earlier
+        graph = lone_task("rpdask-search", _search_rescaled, counted, measured, facts)
+        first, *_ = found = self._run("sketch", _Rescaled, graph, len(self.asked))
+        self.scale = ColumnScale(guess.method, float(first.weight), first.middles, first.deviations)
+        self.rows = divided(self._given, self.scale.divisors)
+        self.plan = _rescaled(plan, guess.divisors / self.scale.divisors)
+        return found, scaled_centres(init, self.scale, self.asked[0])
+
+    def in_given_units(self, model: Model) -> Model:
+        """The hash stays in the units in which the rows were counted."""
+        hashed = {"hash_origin": self._first_scaler.origin, "hash_divisors": self._first_divisors}
+        return replace(model.in_units_of(self.scale), **hashed)  # type: ignore[arg-type]
+
+
+def scaled_centres(centres: Any, scale: ColumnScale | None, settings: Settings) -> Any:
+    if centres is None or scale is None:
+        return centres
+    return as_floats(centres / scale.divisors, settings.metric == "cosine")
+
+
+def _scaled_plan(taken: Any, scale: ColumnScale, facts: Any) -> tuple[Plan, ColumnScale]:
+    earlier, settings, sizes = facts
+    scale = scale.inheriting(earlier)
+    return plan_from((divided(taken[0], scale.divisors), taken[1]), settings, sizes), scale
+
+
+def _rescaled(plan: Plan, ratios: np.ndarray) -> Plan:
+    origin = plan.scaler.origin * ratios
+    if plan.scaler.cosine and origin.any():
+        origin *= np.linalg.norm(plan.scaler.origin) / np.linalg.norm(origin)
+    return replace(plan, scaler=replace(plan.scaler, origin=origin))
+
+
+def _search_rescaled(counted: Counted, measured: ColumnScale, facts: Any) -> list[_Rescaled]:
+    first, asked, init, guess, earlier = facts
+    scale = measured.inheriting(earlier)
+    plan = _rescaled(first, guess.divisors / scale.divisors)
+    points, scaler = counted.sample.points.astype(np.float64), first.scaler
+    if isinstance(points, np.ndarray):
+        rows = scaler.given(points)
+    else:
+        shifted, count = np.flatnonzero(scaler.origin), points.shape[0]
+        values, columns = np.tile(scaler.origin[shifted], count), np.tile(shifted, count)
+        origins = csr(values, columns, np.arange(count + 1) * len(shifted), points.shape[1])
+        rows = points / scaler.scale + origins
+    tile = tile_of(divided(rows, scale.divisors / guess.divisors), plan.scaler)
+    counted = counted._replace(
+        sample=replace(counted.sample, points=tile.standard, norms=tile.norms)
+    )
+    searches = search_sample(counted, plan, asked, scaled_centres(init, scale, asked[0]))
+    return [
+        _Rescaled(
+            **vars(found), weight=scale.weight, middles=scale.middles, deviations=scale.deviations
+        )
+        for found in searches
+    ]
