@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def example_inputs(empty_folder):
     """The files that the manual's commands take for granted."""
     rng = np.random.default_rng(0)
     np.save("patches.npy", rng.normal(0, 0.1, (300, 16)))
+    shutil.copy(ROOT / "configs/customers/monday.csv", "customers.csv")
     Path("embeddings").mkdir()
     for name in "monday", "tuesday", "north", "south", "embeddings/part":
         pd.DataFrame({"vector": list(rng.normal(size=(1200, 4)))}).to_parquet(f"{name}.parquet")

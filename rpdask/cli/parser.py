@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from rpdask import __version__
 from rpdask.io.options import ReadOptions
-from rpdask.jobs.fields import is_required
+from rpdask.jobs.fields import is_required, shared_values
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.process import Parser
 from rpdask.jobs.steps import STEPS
@@ -38,7 +38,8 @@ def make_parser() -> Parser:
 
 
 def given_values(definition: type, args: Namespace) -> dict[str, Any]:
-    return {f.name: getattr(args, f.name) for f in fields(definition) if hasattr(args, f.name)}
+    values = shared_values(args, definition)
+    return values | ({"output": values["output"][0]} if len(values.get("output", ())) == 1 else {})
 
 
 def _importance(field: Field) -> tuple[bool, bool]:
@@ -53,7 +54,7 @@ def _add_batch_flags(command: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="override a key: dask.workers=4, cluster.k=30 (every cluster step), steps.2.k=30",
+        help="a value for ${NAME}, or a key: dask.workers=4, cluster.k=30, steps.2.k=30",
     )
     command.add_argument("--overwrite", action="store_true", help="set overwrite in every step")
     _add_run_flags(command)
@@ -80,7 +81,7 @@ def _add_flag(group: Any, field: Field) -> None:
     names = [f"-{traits['short']}"] if "short" in traits else []
     names.append("-" * min(2, len(field.name)) + field.name.replace("_", "-"))
     if kinds == [bool]:
-        action = BooleanOptionalAction if field.default is None else "store_true"
+        action = "store_true" if field.default is False else BooleanOptionalAction
         group.add_argument(*names, action=action, default=SUPPRESS, help=text)
         return
     if field.default not in (MISSING, None, ""):
@@ -88,7 +89,8 @@ def _add_flag(group: Any, field: Field) -> None:
     choices = get_args(kinds[0]) if [get_origin(kind) for kind in kinds] == [Literal] else None
     group.add_argument(
         *names,
-        type=lambda value: _split(kinds, value),
+        action="append" if "repeats" in traits else "store",
+        type=str if "repeats" in traits else lambda value: _split(kinds, value),
         metavar="|".join(choices) if choices else None,
         required=is_required(field),
         default=SUPPRESS,

@@ -1,7 +1,7 @@
 """RPHash clustering as a scikit-learn estimator."""
 
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -17,10 +17,14 @@ from rpdask.io import Dataset, open_dataset
 from rpdask.io.fingerprints import Fingerprint, attach, guarded
 from rpdask.io.location import Location
 from rpdask.operations import clustering
+from rpdask.operations.continuing import start_of
 from rpdask.operations.labels import KeptLabels
 from rpdask.operations.needs import Needs
 from rpdask.operations.running import settled
+from rpdask.operations.storing import LABEL_BYTES
 from rpdask.operations.summaries import load_summaries, merge, save_summary, stream, summarize
+
+_SET_AFTER_A_FIT = ("on_invalid", "exact_labels")
 
 
 class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, FeatureAware):
@@ -32,9 +36,13 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     Parameters
     ----------
     n_clusters : int or "auto"
-    metric : "euclidean" or "cosine"
+    metric : "euclidean" or "cosine", optional
+        By default that of the model which the fit goes on from, or else Euclidean.
+    scale : "standard" or "robust", optional
+        Divide each column by its standard deviation, or by its interquartile range over 1.349.
+        It is inherited as `metric` is. Centres stay in the units of X.
     init : array, path or RPHash, optional
-        Centres to start from. They keep their numbers.
+        Centres to start from. They keep their numbers, and any further clusters get new ones.
     max_iter : int
         The most refinement rounds. With 0, the buckets are only split and merged.
     lattice : "e8", "bw16", "leech" or "bw32"
@@ -43,52 +51,62 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         What a row with NaN or inf does: stop the run, or get the label -1.
     outliers : bool
         Leave rows that belong to no cluster out of the fit, and label them -1.
+    rare : bool
+        Spend one more read on finding very small clusters that stand apart.
+    exact_labels : bool
+        If not, and there are thousands of centres, a row looks at nearby groups of them only.
     half_life : float, optional
         In `partial_fit`, the number of new rows that halves the weight of older ones.
     random_state : int, RandomState, Generator or None
     """
 
-    # A stream stays a Summary until its centres are asked for.
-    _model: Model | Summary
-
     def __init__(
         self,
         n_clusters: Any = Settings.n_clusters,
         *,
-        metric: Any = Settings.metric,
+        metric: Any = None,
+        scale: Any = None,
         init: Any = None,
         max_iter: int = Settings.max_iter,
         lattice: Any = Settings.lattice,
         n_projections: Any = Settings.n_projections,
         on_invalid: Any = Settings.on_invalid,
         outliers: bool = Settings.outliers,
+        rare: bool = Settings.rare,
+        exact_labels: bool = Settings.exact_labels,
         half_life: float | None = None,
         random_state: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
+        self.scale = scale
         self.init = init
         self.max_iter = max_iter
         self.lattice = lattice
         self.n_projections = n_projections
         self.on_invalid = on_invalid
         self.outliers = outliers
+        self.rare = rare
+        self.exact_labels = exact_labels
         self.half_life = half_life
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
         """`sample_weight` is an array, or the name of a column of X."""
-        settings = self._settings()
-        (found,) = clustering.fit(open_dataset(X, weights=sample_weight), settings, init=self.init)
-        return self._hold(*found)
+        data = open_dataset(X, weights=sample_weight)
+        start = start_of(self.init, data.columns)
+        (found,) = clustering.fit(data, self._settings(start), start=start)
+        return self._hold(found.model, found.totals, found.labels)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "RPHash":
-        """Fold one more batch into a summary of bounded size, from which centres come on demand."""
-        earlier, settings = getattr(self, "_model", None), self._settings()
+        """Fold one more batch into a summary of bounded size. `labels_` are then those of X."""
+        earlier = getattr(self, "_model", None)
         data = self._open(X, sample_weight) if earlier else open_dataset(X, weights=sample_weight)
-        state = stream(data, settings, earlier, self.half_life)
-        self._stream_settings = settings
-        return self._hold(state)
+        start = start_of(self.init, data.columns)
+        self._hold(stream(data, self._settings(earlier or start), earlier, self.half_life, start))
+        labels = self.predict(X if isinstance(X, np.ndarray) else data)
+        self._labels = KeptLabels(labels) if data.in_memory else KeptLabels(reread=labels)
+        return self
 
     def summarize(
         self, X: Any, sample_weight: Any = None, min_rows: int = 10, path: Any = None
@@ -102,20 +120,23 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         data = open_dataset(X, weights=sample_weight)
         if path is not None:
             check_output(path, False, data.locations)
-        made = summarize(data, self._settings(), min_rows)
+        made = summarize(data, self._settings(None), min_rows)
         if path is not None:
             save_summary(path, made)
         return made
 
     def merge(self, summaries: Any) -> "RPHash":
         """Fit to the summaries of several sites, given as objects or as paths."""
-        return self._hold(merge(load_summaries(summaries), self._settings(), self.init))
+        if not (summaries := load_summaries(summaries)):
+            raise ValueError("merge needs one or more summaries")
+        start = start_of(self.init, summaries[0].columns)
+        return self._hold(merge(summaries, self._settings(summaries[0]), start))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def predict(self, X: Any) -> Any:
-        """Each row's exact nearest centre."""
+        """Each row's nearest centre."""
         labeller = self._labeller()
         if isinstance(X, np.ndarray) and labeller.takes(X):
             return labeller.label_here(X)
@@ -144,6 +165,11 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         data = self._open(X)
         return self._settled(buckets.bucket_codes(data.rows, self.model_), data)
 
+    def density(self, X: Any) -> Any:
+        """The weight of the fit's rows that share a bucket with each row."""
+        data = self._open(X)
+        return data.unflatten(self._settled(buckets.density(data.rows, self.model_), data))
+
     def save(self, path: Any, overwrite: bool = False) -> None:
         """Store the model as a Zarr group, for `rpdask.load`. A stream can go on from there."""
         from rpdask.results.clusters import save_model
@@ -170,13 +196,13 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     @property
     def model_(self) -> Model:
         """Everything that the fit found, as plain arrays."""
-        check_is_fitted(self)
-        if isinstance(state := self._model, Summary):
-            self._model = merge([state], self._stream_settings, self.init, stream=state)
-        model = cast(Model, self._model)
-        if model.settings.on_invalid != self.on_invalid:  # This one can change after a fit.
-            return replace(model, settings=replace(model.settings, on_invalid=self.on_invalid))
-        return model
+        if not hasattr(self, "_model"):  # The check alone would slow the prediction of one row.
+            check_is_fitted(self)
+        settings = self._model.settings
+        given = {name: getattr(self, name) for name in _SET_AFTER_A_FIT}
+        if given.items() <= vars(settings).items():
+            return self._model
+        return replace(self._model, settings=replace(settings, **given))
 
     @property
     def labels_(self) -> Any:
@@ -205,6 +231,24 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         return self._totals.inertia if self._totals else float(model.masses @ model.radii**2)
 
     @property
+    def label_agreement_(self) -> float:
+        """The share of a sample of the fit's rows whose label is their very nearest centre."""
+        check_is_fitted(self)
+        if not self._totals:
+            raise AttributeError("label_agreement_ is measured only by fit")
+        return self._totals.agreement
+
+    @property
+    def scale_(self) -> np.ndarray | None:
+        """What each column is divided by."""
+        return self.model_.divisors if self.model_.scale else None
+
+    @property
+    def changes_(self) -> dict[str, list[int]] | None:
+        """Since `init` or the batch before: the clusters that moved, grew, and so on."""
+        return self.model_.changes
+
+    @property
     def n_iter_(self) -> int:
         return self.model_.rounds
 
@@ -227,28 +271,25 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         """Entry k - 1 is the inertia of that tree cut at k clusters."""
         return tree.inertia_curve(self.model_)
 
-    def _settings(self) -> Settings:
-        params = self.get_params(deep=False)
-        shared = {name: params[name] for name in params.keys() & vars(Settings()).keys()}
-        return Settings(**shared, seed=seed_of(self.random_state))
+    def _settings(self, earlier: Any) -> Settings:
+        return Settings.of(vars(self) | {"seed": seed_of(self.random_state)}, earlier)
 
     def _hold(
-        self, model: Model | Summary, totals: Totals | None = None, labels: KeptLabels | None = None
+        self, model: Model, totals: Totals | None = None, labels: KeptLabels | None = None
     ) -> "RPHash":
         self._model, self._totals, self._labels = model, totals, labels or KeptLabels()
         # A list, so that filling it on first use changes no attribute.
         self._labellers: list[tuple[np.ndarray, labelling.Labeller]] = []
-        width = (model.means if isinstance(model, Summary) else model.centers).shape[1]
-        self._set_features(width, model.columns)
+        self._set_features(model.centers.shape[1], model.columns)
         return self
 
     def _labeller(self) -> labelling.Labeller:
-        """Made anew if on_invalid has changed, or the centres were edited in place."""
-        for centers, labeller in getattr(self, "_labellers", ()):
-            is_same = np.array_equal(centers, cast(Model, self._model).centers)
-            if is_same and labeller.settings.on_invalid == self.on_invalid:
+        """Made anew if a setting has changed, or the centres were edited in place."""
+        model = self.model_
+        for centers, labeller in self._labellers:
+            if labeller.settings == model.settings and np.array_equal(centers, model.centers):
                 return labeller
-        labeller = labelling.Labeller(model := self.model_)
+        labeller = labelling.Labeller(model)
         self._labellers[:] = [(model.centers.copy(), labeller)]
         return labeller
 
@@ -259,7 +300,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         return data
 
     def _settled(self, lazy: Any, data: Dataset) -> Any:
-        per_row = max(clustering.LABEL_BYTES, lazy.nbytes // len(data.rows))
+        per_row = max(LABEL_BYTES, lazy.nbytes // len(data.rows))
         needs = Needs(held=self.model_.centers.nbytes, per_row=per_row)
         return settled("labels", lazy, data, needs)
 

@@ -1,7 +1,10 @@
 """A YAML file of steps: reading it, overriding it, and its JSON Schema."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from rpdask.jobs.yaml_text import MOST_BYTES, MOST_DEPTH, parse, require_within
 
 # Each step is checked against all that come before it.
 MOST_STEPS = 1000
+_SETS_A_NAME = re.compile(r"\w+=")
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,36 @@ class Batch:
     steps: list[Step]
 
 
+@dataclass
+class _Names:
+    """The value of each ${NAME}: from --set, or else from the environment."""
+
+    given: dict[str, str]
+    used: set[str] = field(default_factory=set)
+
+    def __call__(self, name: str) -> str:
+        if not re.fullmatch(r"\w+", name):
+            raise ValueError("between ${ and } goes a name of letters, digits and underscores")
+        self.used.add(name)
+        # An empty one is most often a shell command that failed.
+        if value := self.given.get(name, os.environ.get(name)):
+            return value
+        raise ValueError(f"${{{name}}} is unset or empty; export it, or give --set {name}=VALUE")
+
+
 def read_batch(path: str | Path, overrides: Sequence[str] = (), overwrite: bool = False) -> Batch:
-    """The validated file, after `overrides` of the form "dask.workers=4" or "cluster.k=30"."""
+    """The validated file, after `overrides` such as "DAY=monday" or "cluster.k=30"."""
+    names = _Names(dict(each.split("=", 1) for each in overrides if _SETS_A_NAME.match(each)))
     with blaming(str(path)), open(path, "rb") as file:
-        document = parse(file.read(MOST_BYTES + 1))
+        document = parse(file.read(MOST_BYTES + 1), names)
         require_known_keys(document, ("dask", "steps"))
         sections = [("dask", document.get("dask") or {}), *_step_sections(document.get("steps"))]
-        for override in overrides:
-            _override(sections, override)
+        for override in filterfalse(_SETS_A_NAME.match, overrides):
+            _override(sections, override, names)
+        for name in sorted(names.given.keys() - names.used):
+            raise ValueError(
+                f"--set {name}: the file has no ${{{name}}}; a key is set as STEP.{name}"
+            )
         with blaming("dask"):
             placement = build(Placement, sections[0][1])
         steps = []
@@ -72,19 +98,21 @@ def _step_sections(steps: Any) -> Iterator[tuple[str, Any]]:
         yield from step.items()
 
 
-def _override(sections: list[tuple[str, Any]], override: str) -> None:
+def _override(sections: list[tuple[str, Any]], override: str, names: _Names) -> None:
     target, equals, value = override.partition("=")
     section, dot, key = target.removeprefix("steps.").partition(".")
     with blaming(f"--set {target}"):
         if not (section and dot and equals):
-            raise ValueError("write it as dask.KEY=VALUE, STEP.KEY=VALUE or steps.N.KEY=VALUE")
+            raise ValueError(
+                "write NAME=VALUE, dask.KEY=VALUE, STEP.KEY=VALUE or steps.N.KEY=VALUE"
+            )
         chosen = [i for i, (name, _) in enumerate(sections) if section in (name, str(i))]
         if not chosen:
             raise ValueError(f"the file has no step {section}")
         require_within("too deep", key.count(".") + 1, MOST_DEPTH, "levels")
         for i in chosen:
             name, keys = sections[i]
-            sections[i] = name, _with_value(keys, key.split("."), parse(value))
+            sections[i] = name, _with_value(keys, key.split("."), parse(value, names))
 
 
 def _with_value(keys: Any, path: list[str], value: Any) -> Any:

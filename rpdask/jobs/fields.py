@@ -10,7 +10,7 @@ def option(help: str, default: Any = MISSING, **traits: Any) -> Any:
     """A field, required unless it has a default.
 
     Traits: `short` is a one-letter flag, `positional` is the argument's name in the usage line,
-    and `is_input` marks a path that the step reads.
+    `repeats` makes a list of a flag that is given again, and `is_input` marks a path that is read.
     """
     return field(default=default, metadata={"help": help, **traits})
 

@@ -11,15 +11,16 @@ from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
 from rpdask.jobs.made import made_rows
 from rpdask.jobs.steps.base import Reading, Step
-from rpdask.jobs.steps.clustering import Labelling
+from rpdask.jobs.steps.clustering import Storing
 from rpdask.jobs.steps.rows import Convert, Generate
 from rpdask.results.receipts import read_receipt
 from rpdask.results.staging import check_output
 
 
 def may_replace(step: Step, output: Location, batch: bool) -> bool:
-    """A batch run may redo what a batch run wrote, as long as nobody has changed it."""
-    return step.overwrite or (batch and read_receipt(output).get("step") is not None)
+    """A step renews what it goes on from, and a batch run what a batch run left unchanged."""
+    is_ours = output == step.own_output() or (batch and read_receipt(output).get("step"))
+    return step.overwrite or bool(is_ours)
 
 
 def is_current(step: Step) -> bool:
@@ -42,17 +43,20 @@ def check_files(steps: Sequence[Step], batch: bool) -> list[bool]:
             inputs.append(step.locate(step.weights))
         waits = any(_is_among(source, pending) for source in inputs)
         due.append(waits or not (batch and is_current(step)))
+        if (own := step.own_output()) and not own.local:
+            raise ValueError(f"{own}: a store at a URL cannot be replaced safely, run after run")
         for output in outputs:
             if _is_among(output, written):
-                raise ValueError(f"{output} is the output of two steps")
-            if isinstance(step, Labelling):
+                twice = "given twice" if outputs.count(output) > 1 else "the output of two steps"
+                raise ValueError(f"{output} is {twice}")
+            written.append(output)
+            if isinstance(step, Storing):
                 from rpdask.results.clusters import check_clustering_output
 
-                check_clustering_output(output, codes=step.codes, partition=step.partition)
+                check_clustering_output(output, partition=getattr(step, "partition", False))
             if due[-1]:
                 check_output(output, may_replace(step, output, batch), read)
                 pending.append(output)
-        written += outputs
     return due
 
 

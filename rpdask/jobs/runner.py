@@ -3,16 +3,17 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 
 from rpdask.graphs.events import emit
 from rpdask.graphs.tasks import NO_ROOM
+from rpdask.io.fingerprints import Fingerprint
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.preflight import check_files, foretell, heading, may_replace
 from rpdask.jobs.startup import connect, threads_per_worker
 from rpdask.jobs.steps.base import Job, Step
 from rpdask.monitor.state import Run
 from rpdask.monitor.watch import Mode, announce_dashboard, displayed, progress
-from rpdask.results.receipts import write_receipt
 from rpdask.results.staging import claim
 
 
@@ -51,6 +52,9 @@ def _run(step: Step, run: Run, batch: bool) -> None:
             for at in targets
         ]
         digest = step.digest(outputs[0].inputs)
+        outputs = [replace(output, step=digest if batch else None) for output in outputs]
+        if (own := step.own_output()) and own.exists():  # Passes also depend on where they began.
+            digest += Fingerprint.of([own]).digest()
         job = Job(outputs, outputs[0].checkpoint(digest), lambda: {"seconds": run.seconds})
         try:
             summary = step.run(job)
@@ -58,6 +62,4 @@ def _run(step: Step, run: Run, batch: bool) -> None:
             if error.errno in NO_ROOM:  # It would name no file, or one in the work folder.
                 error.filename = heading(step)["output"]
             raise
-        for target in targets if batch else ():
-            write_receipt(target, digest)
     emit("result", **summary, seconds=time.perf_counter() - start)

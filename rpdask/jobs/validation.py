@@ -52,6 +52,8 @@ def _adapter(field: Field) -> TypeAdapter:
 
 
 def _converted(field: Field, value: Any) -> Any:
+    if field.type is str and isinstance(value, list):
+        raise ValueError(f"{field.name} takes one value here, not {len(value)}")
     try:
         # YAML reads a bare yes or no as a Boolean, which must not pass for 1 or 0.
         strict = any(isinstance(each, bool) for each in listed(value))

@@ -50,8 +50,11 @@ class Terminal:
             case "retry":
                 self._say(f"trying a task again after {event['error']}")
             case "result":
-                for name in (name for name in event if name not in ("kind", "time")):
+                for name in (name for name in event if name not in ("kind", "time", "comparison")):
                     self._say(f"{name.replace('_', ' ')}: {_text(event[name])}")
+                if table := event.get("comparison"):
+                    for cells in (table[0], *(row.values() for row in table)):
+                        self._say("".join(f"{_text(cell):>13}" for cell in cells))
             case "end" if self._run.status == "finished" and "result" not in self._said:
                 self._summarize()
         self._said.add(kind)
@@ -108,6 +111,8 @@ def _new_bar(stream: TextIO) -> Any:
 
 
 def _text(value: Any) -> str:
+    if value is None or value == []:
+        return "none"
     if isinstance(value, list | tuple):
         return ", ".join(map(_text, value))
     return figure(value) if type(value) is int or isinstance(value, float) else str(value)

@@ -1,62 +1,34 @@
 """Finding clusters, and labelling rows with them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from math import ceil, log2
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import dask.array as da
-import numpy as np
 
+from rpdask.clustering.columns.notice import warn_of_units
 from rpdask.clustering.fit import fit_many
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Totals
-from rpdask.clustering.passes.buckets import bucket_codes
-from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import Dataset
 from rpdask.io.fingerprints import require_unchanged
+from rpdask.operations.comparing import silhouettes
+from rpdask.operations.continuing import Start, centres_of, with_changes
 from rpdask.operations.labels import KeptLabels
 from rpdask.operations.needs import Needs
 from rpdask.operations.running import require_columns, running
-from rpdask.results import rasters
-
-# A label, a distance and a score.
-LABEL_BYTES = 12
-CODE_BYTES = 8
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a clustering is stored, and what is stored with it."""
-
-    path: Any = None
-    codes: bool = False
-    partition: bool = False
-    # Asked when the writing begins, for what the result keeps of the run so far.
-    history: Callable[[], dict[str, Any]] = dict
-
-    def needs(self, rows: da.Array, settings: Settings) -> Needs:
-        """Of labelling `rows` with a model that has these settings."""
-        count, width = map(int, rows.shape)
-        projections = settings.n_projections
-        projections = ceil(log2(count)) if projections == "log" else projections
-        needs = Needs(
-            held=min(settings.nominal_k, count) * width * max(4, rows.dtype.itemsize),
-            per_row=LABEL_BYTES + self.codes * CODE_BYTES * projections,
-        )
-        if self.partition:
-            from rpdask.results.partitions import BLOCKS_HELD
-
-            return replace(needs, blocks=BLOCKS_HELD)
-        return needs
+from rpdask.operations.storing import Destination
+from rpdask.results.rasters import check_grid
 
 
 class Clustering(NamedTuple):
     model: Model
-    totals: Totals
+    # None where no row was labelled.
+    totals: Totals | None = None
     # None where they went to a Destination.
     labels: KeptLabels | None = None
+    silhouette: float | None = None
 
 
 def fit(
@@ -64,24 +36,30 @@ def fit(
     settings: Settings,
     ks: Sequence[Any] = (),
     *,
-    init: Any = None,
+    start: Start = None,
     into: Sequence[Destination] = (),
     checkpoint: Any = None,
 ) -> list[Clustering]:
     """A clustering for each k, from the same reads. Labels are kept, unless each k goes `into`."""
-    ks, centres = ks or [settings.n_clusters], centres_of(init)
-    for each in into:
-        rasters.check_grid(each.path, data)
+    ks, options = ks or [settings.n_clusters], {"init": centres_of(start), "checkpoint": checkpoint}
+    if isinstance(start, Model):
+        require_columns(data, start.centers.shape[1], start.columns, "init")
+        options["scale"] = start.scale if start.settings.scale == settings.scale else None
+    for output in into[0].outputs if into else ():
+        check_grid(output, data)
     with running("cluster", data, fit_needs(data.rows, settings, ks, *into[:1])):
-        rows = cached(data.rows)
-        models = fit_many(
-            rows, settings, ks, weights=data.weights, init=centres, checkpoint=checkpoint
-        )
-        models = [replace(model, columns=data.columns) for model in models]
+        held = replace(data, rows=cached(data.rows))
+        models = fit_many(held.rows, settings, ks, weights=data.weights, **options)
+        models = [with_changes(replace(model, columns=data.columns), start) for model in models]
+        warn_of_units(held.rows, data.weights, models[-1], data.columns)
         if not into:
-            return [Clustering(model, *KeptLabels.compute(model, data, rows)) for model in models]
+            return [Clustering(m, *KeptLabels.compute(m, data, held.rows)) for m in models]
+        scores = silhouettes(held, models) if len(models) > 1 else [None]
         require_unchanged(data.rows, data.weights)
-        return [_store(replace(data, rows=rows), *pair) for pair in zip(models, into, strict=True)]
+        return [
+            Clustering(model, place.store(model, held), silhouette=score)
+            for model, place, score in zip(models, into, scores, strict=True)
+        ]
 
 
 def fit_needs(
@@ -96,35 +74,6 @@ def predict(data: Dataset, model: Model, into: Destination) -> Clustering:
     require_columns(data, model.centers.shape[1], model.columns)
     needs = replace(into.needs(data.rows, model.settings), held=model.centers.nbytes)
     with running("predict", data, needs):
-        return _store(data, model, into)
-
-
-def _store(data: Dataset, model: Model, into: Destination) -> Clustering:
-    from rpdask.results.clusters import write_clustering
-
-    totals = write_clustering(
-        into.path,
-        model,
-        data,
-        assign(data.rows, model, data.weights),
-        codes=bucket_codes(data.rows, model) if into.codes else None,
-        partition=into.partition,
-        run=into.history(),
-    )
-    return Clustering(model, totals)
-
-
-def centres_of(init: Any) -> np.ndarray | None:
-    """From an array, a file, or a fitted or stored model."""
-    if init is None:
-        return None
-    if hasattr(init, "fit"):
-        from sklearn.utils.validation import check_is_fitted
-
-        check_is_fitted(init)
-        return init.cluster_centers_
-    if isinstance(init, str) and init in ("k-means++", "random"):
-        raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
-    from rpdask.operations.coding import atoms_of  # It loads the lasso kernels.
-
-    return atoms_of(init, "init")
+        return Clustering(
+            model, into.store(replace(model, columns=model.columns or data.columns), data)
+        )

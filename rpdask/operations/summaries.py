@@ -6,13 +6,14 @@ from typing import Any
 
 import dask.array as da
 
+from rpdask.clustering.columns.notice import warn_of_units
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.summaries import sites, streams
 from rpdask.io import Dataset
 from rpdask.io.location import Location
-from rpdask.operations.clustering import centres_of
+from rpdask.operations.continuing import Start, centres_of, with_changes
 from rpdask.operations.needs import Needs
 from rpdask.operations.running import require_columns, running
 
@@ -21,33 +22,40 @@ KIND = "summary"
 
 def summarize(data: Dataset, settings: Settings, min_rows: int) -> Summary:
     with running("summarize", data, summary_needs(data.rows, settings)):
-        made = sites.summarize(cached(data.rows), settings, min_rows=min_rows, weights=data.weights)
+        rows = cached(data.rows)
+        made = sites.summarize(rows, settings, min_rows=min_rows, weights=data.weights)
+        warn_of_units(rows, data.weights, made, data.columns)
     return replace(made, columns=data.columns)
 
 
 def stream(
-    data: Dataset, settings: Settings, earlier: Model | Summary | None, half_life: float | None
-) -> Summary:
-    """The state of a stream after one more batch."""
-    state = streams.state_of(earlier) if isinstance(earlier, Model) else earlier
-    if earlier and state:
-        require_columns(data, state.means.shape[1], earlier.columns)
+    data: Dataset,
+    settings: Settings,
+    earlier: Model | None,
+    half_life: float | None,
+    start: Start = None,
+) -> Model:
+    """The model of a stream after one more batch. It holds the state to go on from."""
+    if earlier:
+        require_columns(data, earlier.centers.shape[1], earlier.columns)
     with running("stream", data, summary_needs(data.rows, settings)):
+        state = streams.state_of(earlier) if earlier else None
         state = streams.absorb(
             state, data.rows, settings, weights=data.weights, half_life=half_life
         )
-    return replace(state, columns=(earlier and earlier.columns) or data.columns)
+        if not earlier:
+            warn_of_units(data.rows, data.weights, state, data.columns)
+    state = replace(state, columns=(earlier and earlier.columns) or data.columns)
+    model = sites.merge([state], settings, centres_of(start), stream=state)
+    return with_changes(model, earlier or start)
 
 
 def summary_needs(rows: da.Array, settings: Settings) -> Needs:
     return Needs(replace(settings, n_clusters=min(sites.summary_size(settings), len(rows))))
 
 
-def merge(
-    summaries: list[Summary], settings: Settings, init: Any = None, stream: Summary | None = None
-) -> Model:
-    """One model from all the summaries. It keeps `stream`, to go on from."""
-    return sites.merge(summaries, settings, centres_of(init), stream=stream)
+def merge(summaries: list[Summary], settings: Settings, start: Start = None) -> Model:
+    return with_changes(sites.merge(summaries, settings, centres_of(start)), start)
 
 
 def load_summaries(sources: Iterable[Any]) -> list[Summary]:

@@ -1,9 +1,10 @@
 """A stored clustering: the model, and what the labelling pass found."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -67,99 +68,117 @@ def _write_totals(group: Location, totals: Totals, taken: Collection[str] = ()) 
     return {**counts, "inertia": totals.inertia, "agreement": totals.agreement}
 
 
-def check_clustering_output(path: Any, *, codes: bool = False, partition: bool = False) -> None:
+def check_clustering_output(path: Any, *, partition: bool = False) -> None:
     """Refuse what the output's format cannot hold. Cheap, so call it before the fit."""
-    target = location_of(path)
-    if target.suffix not in (".zarr", *_TABLES, *rasters.SUFFIXES):
-        raise ValueError(f"{target}: end the output's name with .zarr, .parquet, .csv or .tif")
-    if target.suffix in _TABLES:
+    if (target := location_of(path)).suffix in _TABLES:
         require("pyarrow")
-    if codes and target.suffix != ".zarr":
-        raise ValueError(f"{target}: bucket codes need a .zarr output")
-    if partition and target.suffix not in _TABLES:
-        raise ValueError(f"{target}: partition needs a .parquet or .csv output")
-    if partition and not target.local:
-        raise ValueError(
-            f"{target}: partition needs a local output; at a URL it could be left half-written"
-        )
+        if partition and not target.local:
+            raise ValueError(
+                f"{target}: partition needs a local output; at a URL it could be left half-written"
+            )
 
 
 def write_clustering(
-    path: Any,
+    paths: Any,
     model: Model,
     dataset: Dataset,
     assignment: "Assignment",
     *,
     codes: da.Array | None = None,
+    density: da.Array | None = None,
     overwrite: bool = False,
     partition: bool = False,
     run: dict[str, Any] | None = None,
 ) -> Totals:
-    """Label the rows in one read, and store the result in the format that `path` names."""
-    check_clustering_output(path, codes=codes is not None, partition=partition)
-    if location_of(path).suffix == ".zarr":
-        return _write_group(path, model, dataset, assignment, codes, overwrite, run or {})
-    if location_of(path).suffix in rasters.SUFFIXES:
-        with staged(path, overwrite=overwrite, inputs=dataset.locations) as new:
-            raster = rasters.RasterWriter(new, dataset)
-            totals, _ = _label(dataset, assignment.totals, raster.writes(assignment.labels))
-            raster.finish(-1, ["label"])
-        return totals.item()
-    from rpdask.results import partitions, tables
-
-    columns = {"label": assignment.labels, "distance": assignment.distances}
-    if model.settings.outliers:
-        columns["outlier_score"] = assignment.scores
-    with staged(path, overwrite=overwrite, inputs=dataset.locations) as new:
-        writer = (partitions.PartitionWriter if partition else tables.TableWriter)(new, dataset)
-        totals, _ = _label(dataset, assignment.totals, writer.writes(columns))
-        writer.finish(totals.item().sizes, {"settings": asdict(model.settings)})
+    """Label the rows in one read, and store them at each path in the format that it names."""
+    # Groups are put in place last, so that a run which fails leaves an earlier model as it was.
+    paths = paths if isinstance(paths, list) else [paths]
+    paths = sorted(paths, key=lambda path: location_of(path).suffix != ".zarr")
+    labelled = _Labelled(model, dataset, assignment, codes, density, partition, run or {})
+    with ExitStack() as stack:
+        writers = []
+        for path in paths:
+            check_clustering_output(path, partition=partition)
+            write = _WRITERS[location_of(path).suffix]
+            new = stack.enter_context(staged(path, overwrite=overwrite, inputs=dataset.locations))
+            writers.append(write(new, labelled))
+        lazy, finishers = zip(*writers, strict=True)
+        totals, done = compute("labels", assignment.totals, lazy, rows=dataset.rows.shape[0])
+        for finish, computed in zip(finishers, done, strict=True):
+            finish(totals.item(), computed)
     return totals.item()
 
 
-def _write_group(
-    path: Any,
-    model: Model,
-    dataset: Dataset,
-    assignment: "Assignment",
-    codes: da.Array | None,
-    overwrite: bool,
-    run: dict[str, Any],
-) -> Totals:
+class _Labelled(NamedTuple):
+    model: Model
+    dataset: Dataset
+    assignment: "Assignment"
+    codes: da.Array | None
+    density: da.Array | None
+    partition: bool
+    run: dict[str, Any]
+
+
+# What to compute with the labels, and what to call with the Totals and its result.
+_Writer = tuple[Any, Callable[[Totals, Any], None]]
+
+
+def _table_writer(file: Location, labelled: _Labelled) -> _Writer:
+    from rpdask.results import partitions, tables
+
+    model, dataset, assignment, _, density, partition, _ = labelled
+    columns = {"label": assignment.labels, "distance": assignment.distances}
+    if model.settings.outliers:
+        columns["outlier_score"] = assignment.scores
+    if density is not None:
+        columns["density"] = density
+    writer = (partitions.PartitionWriter if partition else tables.TableWriter)(file, dataset)
+    facts = {"settings": asdict(model.settings)}
+    return writer.writes(columns), lambda totals, _: writer.finish(totals.sizes, facts)
+
+
+def _raster_writer(file: Location, labelled: _Labelled) -> _Writer:
+    raster = rasters.RasterWriter(file, labelled.dataset)
+    return raster.writes(labelled.assignment.labels), lambda *_: raster.finish(-1, ["label"])
+
+
+def _group_writer(group: Location, labelled: _Labelled) -> _Writer:
+    model, dataset, assignment, codes, density, _, run = labelled
     per_row = {
         "labels": assignment.labels,
         "distances": assignment.distances,
         "outlier_scores": assignment.scores,
+        "density": density,
+        "ids": dataset.ids,
     }
-    if dataset.ids is not None:
-        per_row["ids"] = dataset.ids
-    with staged_group(path, overwrite=overwrite, inputs=dataset.locations) as group:
-        start, taken = time.perf_counter(), dataset.grid.dimensions if dataset.grid else ()
-        writes = [row_writes(group / name, values, dataset) for name, values in per_row.items()]
-        if codes is not None:
-            writes.append(
-                row_writes(group / "codes", codes, dataset, *apart_from(taken, "projection"))
-            )
-        shown = examples(
-            in_long_runs(assignment.labels), in_long_runs(assignment.distances), len(model.centers)
-        )
-        records = [shown, *descriptions(dataset, assignment, model)]
-        totals, records, *_ = _label(dataset, assignment.totals, records, *writes)
+    start, taken = time.perf_counter(), dataset.grid.dimensions if dataset.grid else ()
+    writes = [row_writes(group / name, v, dataset) for name, v in per_row.items() if v is not None]
+    if codes is not None:
+        writes.append(row_writes(group / "codes", codes, dataset, *apart_from(taken, "projection")))
+    shown = examples(
+        in_long_runs(assignment.labels), in_long_runs(assignment.distances), len(model.centers)
+    )
+
+    def finish(totals: Totals, computed: Any) -> None:
         seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}
         facts = {
             **write_record(group, replace(model, columns=model.columns or dataset.columns), taken),
             "weighted": dataset.weights is not None,
-            **_write_totals(group, totals.item(), taken),
+            **_write_totals(group, totals, taken),
             "input": dataset.name,
             "rows": int(dataset.rows.shape[0]),
             "run": {**run, "seconds": seconds},
         }
-        for record in records:
+        for record in computed[0]:
             facts |= write_record(group, record.item(), taken)
         write_coordinates(group, dataset)
         seal(group, KIND, facts)
-    return totals.item()
+
+    return ([shown, *descriptions(dataset, assignment, model)], writes), finish
 
 
-def _label(dataset: Dataset, *lazy: Any) -> tuple[Any, ...]:
-    return compute("labels", *lazy, rows=dataset.rows.shape[0])
+_WRITERS = {
+    ".zarr": _group_writer,
+    **dict.fromkeys(_TABLES, _table_writer),
+    **dict.fromkeys(rasters.SUFFIXES, _raster_writer),
+}

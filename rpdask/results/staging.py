@@ -39,6 +39,8 @@ class Output:
     scratch: Location
     # The files that the result is made from, as they were when it was claimed.
     inputs: Fingerprint
+    # For the receipt of a batch run: the digest of the step that writes it.
+    step: str | None = None
 
     def __str__(self) -> str:
         return self.target.name
@@ -62,7 +64,7 @@ def check_output(
     target = location_of(path, storage_options)
     for source in inputs:
         source = Location.of(source, storage_options)
-        ours, theirs = _identity(target), _identity(source)
+        ours, theirs = identity(target), identity(source)
         if ours.startswith(theirs) or theirs.startswith(ours):
             relation = "is" if ours == theirs else "overlaps"
             raise ValueError(f"{target} {relation} the input {source}; choose another output")
@@ -95,7 +97,7 @@ def _foreign_file(result: Location, mark: dict[str, Any]) -> str | None:
     return None
 
 
-def _identity(location: Location) -> str:
+def identity(location: Location) -> str:
     path = location.fs.unstrip_protocol(resolved(location).path).rstrip("/")
     return os.path.normcase(f"{path}/") if location.local else f"{path}/"
 
@@ -210,27 +212,32 @@ def staged(path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()) ->
     with claim(path, overwrite=overwrite, inputs=inputs) as output:
         target = output.target
         if not target.local and target.suffix == ".zarr":
-            yield from _in_place(target, output.inputs)
-            return
-        new = replace(output.scratch / f"new{target.suffix}", name=target.name)
-        yield new
-        if not (output.scratch / "claimed").exists():
-            raise FileNotFoundError(f"{target}: the work folder was deleted during the run")
-        output.inputs.require_unchanged()
-        check_output(target, output.overwrite)
-        if target.local:
-            swap.put_in_place(new.path, target.path, (output.work / "previous").path)
+            yield from _in_place(output)
         else:
-            target.fs.cp_file(new.path, target.path)
-        if target.suffix in WITH_RECEIPTS and target.fs.isfile(target.path):
-            write_receipt(target)
+            yield from _aside(output)
+        if output.step or (target.suffix in WITH_RECEIPTS and target.fs.isfile(target.path)):
+            write_receipt(target, output.step)
 
 
-def _in_place(store: Location, inputs: Fingerprint) -> Iterator[Location]:
+def _aside(output: Output) -> Iterator[Location]:
+    target = output.target
+    new = replace(output.scratch / f"new{target.suffix}", name=target.name)
+    yield new
+    if not (output.scratch / "claimed").exists():
+        raise FileNotFoundError(f"{target}: the work folder was deleted during the run")
+    output.inputs.require_unchanged()
+    check_output(target, output.overwrite)
+    if target.local:
+        swap.put_in_place(new.path, target.path, (output.work / "previous").path)
+    else:
+        target.fs.cp_file(new.path, target.path)
+
+
+def _in_place(output: Output) -> Iterator[Location]:
     """An object store cannot rename. There a group is absent until its metadata, written last."""
     try:
-        yield store
-        inputs.require_unchanged()
+        yield output.target
+        output.inputs.require_unchanged()
     except BaseException:
-        store.remove()
+        output.target.remove()
         raise

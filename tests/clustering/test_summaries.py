@@ -62,7 +62,7 @@ def test_unlike_summaries_are_refused():
     with pytest.raises(ValueError, match="columns"):
         model.merge([model.summarize(rows), model.summarize(rows[:, :3])])
     with pytest.raises(ValueError, match="metric"):
-        model.merge([RPHash(3, metric="cosine").summarize(rows)])
+        model.merge([model.summarize(rows), RPHash(3, metric="cosine").summarize(rows)])
     with pytest.raises(ValueError, match="min_rows"):
         model.summarize(rows[:9])
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import jsonschema
@@ -134,7 +135,9 @@ def test_the_schema_accepts_the_configs_and_no_misspelt_key(capsys):
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
-def test_every_config_runs(steps_run, config, path):
+def test_every_config_runs(steps_run, config, path, monkeypatch):
+    monkeypatch.setenv("DAY", "monday")
+    shutil.copytree(path.with_name("customers"), config.with_name("customers"))
     config.write_text(path.read_text())
     assert steps_run() == [step.name for step in read_batch(path).steps]
     assert steps_run() == []

@@ -151,16 +151,6 @@ def test_partition_as_csv_and_of_sparse_rows(write, expected):
     np.testing.assert_array_equal(np.stack(table.sort_values("id")["values"]), ROWS[members])
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "cause"),
-    [("out.txt", {}, "end the output"), ("out.zarr", {"partition": True}, "partition needs")],
-)
-def test_an_output_that_cannot_hold_the_result(tmp_path, write, name, options, cause):
-    with pytest.raises(ValueError, match=cause):
-        write(name, ROWS, **options)
-    assert not list(tmp_path.iterdir())
-
-
 @pytest.mark.parametrize("name", ["out.zarr", "out.csv"])
 def test_a_bad_last_row_leaves_nothing(tmp_path, write, model, name):
     strict = replace(model, settings=replace(model.settings, on_invalid="raise"))

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # What a step's summary says.
 Facts = dict[str, Any]
+TABLES = (".parquet", ".csv")
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,11 @@ def described(data: "Dataset") -> Facts:
 
 
 def output_option(text: str, *default: Any) -> Any:
-    return option(text, *default, short="o")
+    return option(text, *default, short="o", repeats=True)
 
 
 def require_centres(clustering: str) -> None:
-    if (suffix := PurePath(clustering).suffix.lower()) in (".parquet", ".csv"):
+    if (suffix := PurePath(clustering).suffix.lower()) in TABLES:
         raise ValueError(f"a {suffix} result holds no centres; cluster to a .zarr output instead")
 
 
@@ -72,9 +73,12 @@ class Step:
 
     suffixes: ClassVar[tuple[str, ...]] = (".zarr",)
     uses_cluster: ClassVar[bool] = True
+    # The field that names a result to go on from, and that result's kind.
+    goes_on_from: ClassVar[tuple[str, str]] = "", ""
 
     def __post_init__(self) -> None:
-        if PurePath(self.output).suffix.lower() not in self.suffixes:
+        suffixes = {PurePath(path).suffix.lower() for path in listed(self.output)}
+        if not suffixes or suffixes - set(self.suffixes):
             raise ValueError(f"output must end in {' or '.join(self.suffixes)}")
 
     @property
@@ -96,8 +100,34 @@ class Step:
         return Location.of(path, self.storage_options)
 
     def sources(self) -> list["Location"]:
-        named = (getattr(self, f.name) for f in fields(self) if f.metadata.get("is_input"))
-        return [self.locate(path) for value in named for path in listed(value) if path is not None]
+        """Without its own output, which need not exist and changes with every run."""
+        names = [f.name for f in fields(self) if f.metadata.get("is_input")]
+        own = self.goes_on_from[0] if self.own_output() else None
+        paths = (path for name in names if name != own for path in listed(getattr(self, name)))
+        return [self.locate(path) for path in paths if path is not None]
+
+    def own_output(self) -> "Location | None":
+        """The output that the step also goes on from."""
+        from rpdask.results.staging import identity
+
+        if not (start := getattr(self, self.goes_on_from[0], None)):
+            return None
+        start = identity(self.locate(start))
+        return next(
+            (at for at in self.targets() if at.suffix == ".zarr" and identity(at) == start), None
+        )
+
+    def earlier(self) -> "Location | None":
+        """What the step goes on from. None also where that is its own output, yet to be made."""
+        from rpdask.results.stores import open_result
+
+        name, kind = self.goes_on_from
+        if not (own := self.own_output()):
+            return self.locate(start) if (start := getattr(self, name)) else None
+        if not own.exists():
+            return None
+        open_result(own, kind)
+        return own
 
     def files(self) -> list["Location"]:
         """All that the step reads, with globs resolved."""
@@ -111,7 +141,10 @@ class Step:
         return hashlib.sha256(facts.encode()).hexdigest()[:32]
 
     def targets(self) -> list["Location"]:
-        return [self.locate(self.output)]
+        return [self.locate(path) for path in self.paths()]
+
+    def paths(self) -> list[str]:
+        return listed(self.output)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,3 +166,14 @@ class Reading(ReadOptions, Step):
         from rpdask.io import open_dataset
 
         return open_dataset(self.input, **shared_values(self, ReadOptions))
+
+    def unseen(self, data: "Dataset", job: Job) -> tuple[Any, Callable[[], Facts], Facts]:
+        """The rows, if any, that its own output has not taken in; its history; and its summary."""
+        from rpdask.operations.continuing import unseen
+
+        if not self.own_output():
+            return data, job.history, described(data)
+        batch, memory = unseen(data, self.earlier())
+        seen = len(data.rows) - (len(batch.rows) if batch else 0)
+        facts = described(data) | ({"rows_seen_before": seen} if seen else {})
+        return batch, lambda: job.history() | memory, facts

@@ -1,11 +1,13 @@
 """The steps that find clusters, or label rows with them."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from rpdask.clustering.settings import Lattice, Metric, OnInvalid, Settings
+from rpdask.clustering.settings import Lattice, Metric, OnInvalid, Scale, Settings
 from rpdask.jobs.fields import listed, option, require_at_least, shared_values
 from rpdask.jobs.steps.base import (
+    TABLES,
     Facts,
     Job,
     Reading,
@@ -18,14 +20,14 @@ from rpdask.jobs.steps.base import (
 if TYPE_CHECKING:
     import dask.array as da
 
-    from rpdask.clustering.model import Model
-    from rpdask.io.location import Location
-    from rpdask.operations.clustering import Clustering, Destination
+    from rpdask.operations.clustering import Clustering
     from rpdask.operations.needs import Needs
+    from rpdask.operations.storing import Destination
 
 Count = int | Literal["auto"]
 # Each k of a list has a search, an output and a read of its own.
 _MOST_KS = 200
+_MODELS = (".zarr", ".html")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,14 +53,15 @@ class Searching(Step):
     def ks(self) -> list[Count]:
         return listed(self.k)
 
-    def settings(self) -> Settings:
+    def settings(self, earlier: Any = None) -> Settings:
         """For the largest k, where there are several."""
-        return Settings(n_clusters=max(self.ks), **shared_values(self, Settings))
+        return Settings.of(vars(self) | {"n_clusters": max(self.ks)}, earlier)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fitting(Searching, Reading):
-    metric: Metric = option("cosine gives spherical clusters", Settings.metric)
+    metric: Metric | None = option("else that of the model it goes on from, or euclidean", None)
+    scale: Scale | None = option("divide each column by its spread, for mixed units", None)
     on_invalid: OnInvalid = option("refuse or skip rows with NaN or inf", Settings.on_invalid)
     lattice: Lattice = option("the lattice whose cells are the buckets", Settings.lattice)
     n_projections: int | Literal["log"] = option(
@@ -76,19 +79,46 @@ class Fitting(Searching, Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Labelling(Reading):
-    output: str = output_option(
-        "the result: .zarr, a table of labels (.parquet, .csv) or their map (.tif)"
+class Storing(Step):
+    output: str | list[str] = output_option(  # type: ignore[assignment]
+        "a .zarr model, labels (.parquet, .csv, .tif) or an .html report; it can be given again"
     )
+    centers: str | None = option("also write the centres to this .csv or .parquet table", None)
+
+    suffixes: ClassVar[tuple[str, ...]] = (*_MODELS, *TABLES, ".tif", ".tiff")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.centers is not None and PurePath(self.centers).suffix.lower() not in TABLES:
+            raise ValueError(f"centers must end in {' or '.join(TABLES)}")
+
+    def paths(self) -> list[str]:
+        return [*super().paths(), *filter(None, [self.centers])]
+
+    def writes(self, *suffixes: str) -> bool:
+        return any(PurePath(path).suffix.lower() in suffixes for path in listed(self.output))
+
+    def destination(self, outputs: list[Any], history: Any = dict) -> "Destination":
+        """`outputs` are those of `paths`, claimed."""
+        from rpdask.operations.storing import Destination
+
+        count = len(listed(self.output))
+        places = {"centers": next(iter(outputs[count:]), None), "history": history}
+        return Destination(outputs[:count], **shared_values(self, Destination) | places)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelling(Storing, Reading):
     codes: bool = option("also store each row's bucket codes", False)
+    density: bool = option("also store how many rows share each row's buckets", False)
     partition: bool = option("write the rows grouped by cluster", False)
 
-    suffixes = (".zarr", ".parquet", ".csv", ".tif", ".tiff")
-
-    def destination(self, output: Any = None, history: Any = dict) -> "Destination":
-        from rpdask.operations.clustering import Destination
-
-        return Destination(output, self.codes, self.partition, history)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.codes and not self.writes(".zarr"):
+            raise ValueError("bucket codes need a .zarr output")
+        if self.partition and not self.writes(*TABLES):
+            raise ValueError("partition needs a .parquet or .csv output")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,37 +128,60 @@ class Cluster(Labelling, Fitting):
     k: Count | list[int] = option(  # type: ignore[assignment]
         "the number of clusters, auto, or a list such as 10,20 with {k} in the output"
     )
-    init: str | None = option("start from these centres or this model", None, is_input=True)
+    init: str | None = option(
+        "start from these centres or this model, which may be the output", None, is_input=True
+    )
     outliers: bool = option("label as -1 the rows that belong to no cluster", False)
+    rare: bool = option("spend one more read on finding very small clusters", False)
+    labels: bool = option("label the rows; without it, stop at the centres", True)
+    exact_labels: bool = option("without it, thousands of centres label faster", True)
+
+    goes_on_from = "init", "clusters"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.ks) > 1 and "{k}" not in self.output:
+        if len(self.ks) > 1 and not all("{k}" in path for path in super().paths()):
             raise ValueError("several k need {k} in the output, as in clusters-{k}.zarr")
         if len(self.ks) > 1 and self.init:
             raise ValueError("init cannot be used with several k")
+        per_row = set(self.suffixes) - set(_MODELS)
+        if not self.labels and (self.codes or self.density or self.writes(*per_row)):
+            raise ValueError("without labels, write a .zarr model, an .html report or centers")
 
     @property
     def reads(self) -> int:
-        return 2 + len(self.ks)
+        return 2 + self.rare + self._reads_after_the_fit
 
-    def targets(self) -> list["Location"]:
-        return [self.locate(self.output.replace("{k}", str(k))) for k in self.ks]
+    @property
+    def _reads_after_the_fit(self) -> int:
+        """Labels for each k, and the sample that compares them."""
+        return self.labels * len(self.ks) + (len(self.ks) > 1)
+
+    def paths(self) -> list[str]:
+        paths = super().paths()
+        return [path.replace("{k}", str(k)) for k in self.ks for path in paths]
 
     def needs(self, rows: "da.Array") -> "Needs":
         from rpdask.operations.clustering import fit_needs
 
-        return fit_needs(rows, self.settings(), self.ks, self.destination())
+        return fit_needs(rows, self.settings(), self.ks, self.destination([]))
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations.clustering import fit
+        from rpdask.operations.continuing import start_of
 
-        init, data = self.locate(self.init) if self.init else None, self.open()
-        into = [self.destination(output, job.history) for output in job.outputs]
-        found = fit(data, self.settings(), self.ks, init=init, into=into, checkpoint=job.checkpoint)
-        each = list(map(_labelled, found))
-        several = {name: [facts[name] for facts in each] for name in each[0]}
-        return described(data) | (several if len(each) > 1 else each[0])
+        data, count = self.open(), len(job.outputs) // len(self.ks)
+        start = start_of(self.earlier(), data.columns)
+        outputs = (job.outputs[i : i + count] for i in range(0, len(job.outputs), count))
+        into = [self.destination(each, job.history) for each in outputs]
+        settings = self.settings(start)
+        found = fit(data, settings, self.ks, start=start, into=into, checkpoint=job.checkpoint)
+        facts, each = described(data), list(map(_found, found))
+        facts["reads"] = found[0].model.reads + self._reads_after_the_fit
+        if len(found) == 1:
+            return facts | each[0] | (found[0].model.changes or {})
+        facts |= {name: [one[name] for one in each] for name in each[0]}
+        return facts | {"comparison": list(map(_compared, found))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +191,7 @@ class Predict(Labelling):
     model: str = option("a stored clustering", positional="MODEL", is_input=True)
     on_invalid: OnInvalid | None = option("refuse or skip NaN and inf; else as fitted", None)
     outliers: bool | None = option("label outliers as -1; else as fitted", None)
+    exact_labels: bool | None = option("find the very nearest centre; else as fitted", None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,29 +204,50 @@ class Predict(Labelling):
         model, data = load_model(self.locate(self.model)), self.open()
         changes = {key: v for key, v in shared_values(self, Settings).items() if v is not None}
         model = replace(model, settings=replace(model.settings, **changes))
-        found = predict(data, model, self.destination(job.output, job.history))
-        return described(data) | _labelled(found)
+        found = predict(data, model, self.destination(job.outputs, job.history))
+        return described(data) | _found(found)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stream(Fitting):
+class Stream(Storing, Fitting):
     """Add a batch of rows to a stream's model, or begin one."""
 
-    model: str | None = option("the model so far; none for the first batch", None, is_input=True)
+    model: str | None = option("the model so far, which may be the output", None, is_input=True)
     half_life: float | None = option("old rows lose half their weight in this many rows", None)
+
+    goes_on_from = "model", "clusters"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "half_life")
         require_centres(self.model or "")
+        if not self.writes(".zarr"):
+            raise ValueError("a stream needs a .zarr output, to go on from")
+
+    @property
+    def reads(self) -> int:
+        return 2 + self._labels_rows + bool(self.own_output())
+
+    @property
+    def _labels_rows(self) -> bool:
+        return self.writes(*set(self.suffixes) - set(_MODELS))
 
     def run(self, job: Job) -> Facts:
-        from rpdask.operations.summaries import merge, stream
+        from rpdask.operations.clustering import Clustering, predict
+        from rpdask.operations.summaries import stream
         from rpdask.results.clusters import load_model
 
-        earlier, data = load_model(self.locate(self.model)) if self.model else None, self.open()
-        state = stream(data, self.settings(), earlier, self.half_life)
-        return described(data) | _saved(merge([state], self.settings(), stream=state), job)
+        model = load_model(earlier) if (earlier := self.earlier()) else None
+        batch, history, facts = self.unseen(data := self.open(), job)
+        if batch:
+            model = stream(batch, self.settings(model), model, self.half_life)
+        assert model
+        into = self.destination(job.outputs, history)
+        if self._labels_rows:
+            predict(data, model, into)
+        else:
+            into.store(model)
+        return facts | _found(Clustering(model)) | ((batch and model.changes) or {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +258,7 @@ class Summarize(Fitting):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_at_least(2, self, "min_rows")
+        require_at_least(1, self, "min_rows")
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations.summaries import save_summary, summarize
@@ -194,38 +269,50 @@ class Summarize(Fitting):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Merge(Searching):
+class Merge(Storing, Searching):
     """Turn the summaries of several sites into one model."""
 
     summaries: list[str] = option("results of summarize", positional="SUMMARY", is_input=True)
+    output: str | list[str] = output_option(  # type: ignore[assignment]
+        "a .zarr model or an .html report; it can be given again"
+    )
 
+    suffixes = _MODELS
     uses_cluster = False
 
     def run(self, job: Job) -> Facts:
+        from rpdask.operations.clustering import Clustering
         from rpdask.operations.summaries import load_summaries, merge
 
         summaries = load_summaries(self.sources())
-        model = merge(summaries, replace(self.settings(), metric=summaries[0].metric))
-        return {"summaries": len(summaries), **_saved(model, job)}
+        model = merge(summaries, self.settings(summaries[0]))
+        self.destination(job.outputs, job.history).store(model)
+        return {"summaries": len(summaries), **_found(Clustering(model))}
 
 
-def _saved(model: "Model", job: Job) -> Facts:
-    from rpdask.results.clusters import save_model
-
-    save_model(job.output, model, run=job.history())
-    return _found(model, model.masses)
-
-
-def _labelled(found: "Clustering") -> Facts:
-    model, totals, _ = found
-    facts = {**_found(model, totals.sizes), "inertia": totals.inertia}
-    if model.settings.on_invalid == "skip":
+def _found(found: "Clustering") -> Facts:
+    model, totals, settings = found.model, found.totals, found.model.settings
+    sizes = totals.sizes if totals else model.masses
+    facts = {"clusters": len(sizes), "smallest": sizes.min().item(), "largest": sizes.max().item()}
+    if settings.n_clusters == "auto":
+        facts["clear_k"] = model.clear_k
+    if totals:
+        facts["inertia"] = totals.inertia
+    if totals and settings.on_invalid == "skip":
         facts["invalid_rows"] = int(totals.invalid)
-    if model.settings.outliers:
+    if totals and settings.outliers:
         facts["outliers"] = int(totals.outliers)
+    if totals and not settings.exact_labels:
+        facts["label_agreement"] = totals.agreement
     return facts
 
 
-def _found(model: "Model", sizes: Any) -> Facts:
-    facts = {"clusters": len(sizes), "smallest": sizes.min().item(), "largest": sizes.max().item()}
-    return facts | ({"clear_k": model.clear_k} if model.settings.n_clusters == "auto" else {})
+def _compared(found: "Clustering") -> Facts:
+    model, facts = found.model, _found(found)
+    inertia = facts.get("inertia", model.masses @ model.radii**2)
+    return {
+        "k": facts["clusters"],
+        "error": float(inertia / model.masses.sum()),
+        "silhouette": found.silhouette,
+        "smallest": facts["smallest"],
+    }

@@ -49,6 +49,8 @@ class Learn(Coding):
     max_iter: int = option("updates, each from one batch of rows", LearningSettings.max_iter)
     seed: int = option("the seed of every random choice", LearningSettings.seed)
 
+    goes_on_from = "init", "dictionary"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(self, "atoms", 1)
@@ -64,13 +66,18 @@ class Learn(Coding):
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations import coding
-        from rpdask.results.codes import save_dictionary
+        from rpdask.results.codes import load_dictionary, save_dictionary
 
-        init, data = self.locate(self.init) if self.init else None, self.open()
-        dictionary = coding.learn(data, self.settings(), init, self.partial)
-        save_dictionary(job.output, dictionary, run=job.history())
+        init, data = self.earlier(), self.open()
+        whole = data, job.history, described(data)
+        batch, history, facts = self.unseen(data, job) if self.partial else whole
+        if batch:
+            dictionary = coding.learn(batch, self.settings(), init, self.partial)
+        else:
+            dictionary = load_dictionary(init)
+        save_dictionary(job.output, dictionary, run=history())
         last = {"objective": float(dictionary.objectives[-1])} if len(dictionary.objectives) else {}
-        return {**described(data), "atoms": len(dictionary.atoms), **last}
+        return {**facts, "atoms": len(dictionary.atoms), **last}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,79 @@
+"""Going on from an earlier result: its centres and settings, and the rows that it has seen."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rpdask.clustering.changes import changes
+from rpdask.clustering.memory import cached
+from rpdask.clustering.model import Model
+from rpdask.clustering.summaries.repeats import row_count, seen_rows
+from rpdask.io import Dataset, open_dataset
+from rpdask.io.fingerprints import Fingerprint
+from rpdask.io.location import Location
+from rpdask.io.readers import is_path
+from rpdask.operations.needs import Needs
+from rpdask.operations.running import running
+
+Start = Model | np.ndarray | None
+# Of a file's fingerprint: 64 bits.
+_DIGITS = 16
+
+
+def start_of(init: Any, columns: list[str] | None = None) -> Start:
+    """A fitted or stored model, or bare centres. A table's are taken by the names in `columns`."""
+    if init is None or isinstance(init, Model):
+        return init
+    if hasattr(init, "fit"):
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(init)
+        return init.model_ if hasattr(init, "model_") else init.cluster_centers_
+    if isinstance(init, str) and init in ("k-means++", "random"):
+        raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
+    from rpdask.operations.coding import atoms_of  # It loads the lasso kernels.
+    from rpdask.results import clusters, kind_of
+
+    kind = kind_of(init) if is_path(init) else None
+    if kind == clusters.KIND:
+        return clusters.load_model(init)
+    is_named = columns and kind != "dictionary" and not isinstance(init, np.ndarray)
+    if is_named and set(columns or ()) <= set(open_dataset(init).columns or ()):
+        init = open_dataset(init, columns=columns)
+    return atoms_of(init, "init")
+
+
+def centres_of(start: Start) -> np.ndarray | None:
+    return start.centers if isinstance(start, Model) else start
+
+
+def with_changes(model: Model, start: Start) -> Model:
+    return model if start is None else replace(model, changes=changes(start, model))
+
+
+def unseen(data: Dataset, earlier: Location | None) -> tuple[Dataset | None, dict[str, Any]]:
+    """The rows that the result at `earlier` has not taken in, and what the next must remember.
+
+    An input that came before is left out, also where it has since grown at its end.
+    """
+    from rpdask.results.stores import open_result
+
+    run: Any = open_result(earlier, "clusters", "dictionary").attrs.get("run") if earlier else {}
+    inputs, files = run.get("inputs", []), run.get("files", [])
+    with running("stream", data, Needs()):
+        seen, digest = seen_rows(rows := cached(data.rows), inputs)
+    if seen == len(rows):
+        return None, {"inputs": inputs, "files": files}
+    parts = (file for at in data.locations for file in ([at] if at.is_zarr() else at.files()))
+    present = {Fingerprint.of([at]).digest()[:_DIGITS]: at for at in parts}
+    # One file or store may hold the arrays of several nights.
+    again = [present[key] for key in files if key in present] if len(present) > 1 else []
+    if again and seen < row_count(inputs[-1]):
+        raise ValueError(
+            f"{again[0]} was added to {earlier} before, and the input has not just grown at its "
+            "end; give the new files alone"
+        )
+    weights = None if data.weights is None else data.weights[seen:]
+    memory = {"inputs": [*inputs, digest], "files": list(present)}
+    return replace(data, rows=rows[seen:], weights=weights), memory
