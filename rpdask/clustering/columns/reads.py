@@ -58,7 +58,7 @@ class ScaledReads(Reads):
             return super()._pilot(taken, sizes)
         if earlier and earlier.deviations.all():
             scale: Any = shared(earlier, "rpdask-scale")
-        elif is_at_hand(self.rows):
+        elif is_at_hand(self.rows) or sizes.cells > 1:  # A sample in cells is never in one place.
             scale = measure_graph(self.rows, self.weights, settings.scale)
         else:
             scale, self._is_guess = lone_task("rpdask-guess", guessed, taken, settings.scale), True
