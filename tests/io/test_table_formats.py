@@ -14,8 +14,9 @@ import pyarrow.dataset as ds
 import pytest
 
 from rpdask.io import open_array, open_dataset, text
+from rpdask.io.location import Location
 from rpdask.io.tables import spill
-from rpdask.io.tables.formats import streams
+from rpdask.io.tables.formats import ipc, streams
 
 ROWS = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
 TABLE = pa.table(
@@ -48,6 +49,15 @@ def test_an_arrow_stream_with_dictionaries(tmp_path, compression, dictionaries):
         for rows in (slice(0, 0), slice(0, 7), slice(7, 7), slice(7, 40), slice(40, 60)):
             stream.write(encoded(TABLE)[rows] if dictionaries == "one" else encoded(TABLE[rows]))
     assert_reads_as(tmp_path / "t.arrow", TABLE)
+
+
+def test_a_block_of_one_long_batch_is_read_alone(tmp_path):
+    with pa.ipc.new_file(path := tmp_path / "t.arrow", TABLE.schema) as file:
+        file.write(pa.concat_tables([TABLE] * 1000).combine_chunks())
+    fragment, before = ipc.fragment_of(Location.of(path)), pa.total_allocated_bytes()
+    (batch,) = fragment.read(["e"], slice(60, 120), 60)
+    assert batch["e"].to_pylist() == ROWS.tolist()
+    assert pa.total_allocated_bytes() - before < 10 * ROWS.nbytes
 
 
 def test_rows_outlive_a_mapped_file(tmp_path):

@@ -257,14 +257,15 @@ def _table(name: str, read: Read, names: list[str], rows: slice) -> pa.Table:
 def _block(
     read: Read, names: list[str], convert: Any, like: Any, length: int, must_copy: bool, rows: slice
 ) -> np.ndarray:
-    # With room for a block of several runs to be joined in one step.
-    tables = gathered(read(names, rows, length), 2 * length)
+    # A block of about the usual length is joined in one step, and a longer one is filled.
+    count = rows.stop - rows.start
+    tables = gathered(read(names, rows, length), count if count < 2 * length else length)
     if is_sparse(like):
         from scipy.sparse import vstack
 
         _require_rows((sparse := vstack(list(map(convert, tables)), format="csr")).shape[0], rows)
         return sparse
-    block, done = np.empty((rows.stop - rows.start, *like.shape[1:]), like.dtype), 0
+    block, done = np.empty((count, *like.shape[1:]), like.dtype), 0
     for table in tables:
         if len(table) == len(block):
             return convert(copied(table) if must_copy else table)

@@ -24,6 +24,7 @@ _NO_COLUMNS = pa.schema([])
 @dataclass(frozen=True)
 class _File:
     location: Location
+    # The columns to choose from. None of a mapped file, where choosing would copy whole batches.
     names: list[str]
     # The rows at which the batches start and end.
     starts: list[int]
@@ -78,9 +79,10 @@ def fragment_of(location: Location, owner: Any = None) -> Fragment:
     with reading(location.name), _opened(location) as source:
         is_file = isinstance(reader := _reader(source), pa.ipc.RecordBatchFileReader)
         runs, offsets = (_counts_in_file(source, reader), []) if is_file else _scan(source, 0)
-        file = _File(location, reader.schema.names, [0, *accumulate(runs)], offsets, owner)
         can_skip = is_file or bool(offsets)
         is_mapped = location.local and can_skip and _is_in_place(source)
+    names = [] if is_mapped else reader.schema.names
+    file = _File(location, names, [0, *accumulate(runs)], offsets, owner)
     decoded = None if is_mapped else runs if can_skip else [sum(runs)]
     return Fragment(location.name, reader.schema, sum(runs), file.batches, decoded, is_mapped)
 
