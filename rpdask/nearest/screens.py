@@ -3,7 +3,6 @@
 Costs are counted in columns of the GEMM of bytes, for one row and one centre.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -68,9 +67,14 @@ class Screen:
         basis = principal_directions(centres, most_directions(count, width), rng)
         nearest = two_nearest(points, centres, norms=norms).distances[:, :1]
         some = centres[:: -(-count // _TRIAL_CENTRES)]
+        ours, theirs = points @ basis.T, some @ basis.T
+        our_norms, their_norms = squared_lengths(points), squared_lengths(some)
         costs = {0: _CLEAR_GAIN * width}
-        for used, distances in _least_distances(points, some, basis):
-            left = np.mean(distances < nearest)
+        for used in range(_STEP, len(basis) + 1, _STEP):
+            x, c = ours[:, :used], theirs[:, :used]
+            doubts = rounded(x, False, our_norms).doubts, rounded(c, False, their_norms).doubts
+            least = our_norms[:, None] + their_norms - 2 * (x @ c.T + np.outer(*doubts))
+            left = np.mean(least < nearest)
             costs[used] = used * (1 + _FLOAT_COST * width / count) + left * second_look(width)
         used = min(costs, key=costs.__getitem__)
         return cls(centres, norms, basis[:used]) if used else None
@@ -85,15 +89,3 @@ class Screen:
 
     def _heads(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.basis is None else pairwise(self.basis, rows, False)
-
-
-def _least_distances(
-    points: np.ndarray, centres: np.ndarray, basis: np.ndarray
-) -> Iterator[tuple[int, np.ndarray]]:
-    """For more and more directions, the bounds that a screen would find on squared distances."""
-    ours, theirs = points @ basis.T, centres @ basis.T
-    our_norms, their_norms = squared_lengths(points), squared_lengths(centres)
-    for used in range(_STEP, len(basis) + 1, _STEP):
-        x, c = ours[:, :used], theirs[:, :used]
-        doubts, others = rounded(x, False, our_norms).doubts, rounded(c, False, their_norms).doubts
-        yield used, our_norms[:, None] + their_norms - 2 * (x @ c.T + np.outer(doubts, others))
