@@ -54,7 +54,8 @@ class Trial:
             print(done.stderr, file=sys.stderr)
             cause = re.findall(r"^[\w.]*(?:Error|Exception)\b", done.stderr, re.MULTILINE)
             return result | {"failure": f"failed: {cause[-1] if cause else done.returncode}"}
-        return result | json.loads(done.stdout.splitlines()[-1])
+        # A peer's own warnings may come out before or after.
+        return result | json.loads(re.findall(r'^\{"cluster".*', done.stdout, re.MULTILINE)[-1])
 
     @property
     def _workload(self) -> Workload:
