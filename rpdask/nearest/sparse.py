@@ -119,7 +119,7 @@ def _orthonormal(vectors: np.ndarray) -> np.ndarray:
 
 def on_used_columns(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Dense centres less the columns in which all are zero, and the columns that are left."""
-    is_used = centres.any(axis=0)
+    is_used: Any = centres.any(axis=0)
     is_used[0] = True  # So that some column is left.
     return centres[:, is_used], np.flatnonzero(is_used)
 

@@ -184,8 +184,8 @@ def _totals(results: da.Array, k: int) -> da.Array:
 
 
 def _add_tallies(k: int, parts: list[_Tally]) -> _Tally:
-    bins, sizes, errors, counts = zip(*parts, strict=True)
-    return _Tally.of(k, *map(np.concatenate, (bins, sizes, errors)), counts=sum(counts))
+    bins, sizes, errors, counts = map(np.concatenate, zip(*parts, strict=True))
+    return _Tally.of(k, bins, sizes, errors, counts.reshape(len(parts), -1).sum(axis=0))
 
 
 def _announce(tally: _Tally, k: int) -> Totals:
