@@ -18,6 +18,7 @@ from rpdask.results import rasters
 from rpdask.results.marks import MAT_MARK
 from rpdask.results.per_row import write_coordinates
 from rpdask.results.ragged import CSR, csr_writes, write_csr_part
+from rpdask.results.records import apart_from
 from rpdask.results.staging import claim, location_of, staged
 from rpdask.results.stores import array_writes, seal, staged_group, write_array
 
@@ -47,14 +48,17 @@ def write_rows(
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
         staged_group(output, overwrite=overwrite) as group,
     ):
+        dimensions = apart_from(dataset.grid.dimensions if dataset.grid else (), "row", "feature")
         if is_sparse(dataset.rows._meta):
             writes = _sparse_writes(group / "rows", dataset, output.scratch)
         else:
-            writes = _dense_writes(group / "rows", dataset)
+            chunks = block_rows(width := dataset.rows.shape[1]), width
+            facts = {"columns": dataset.columns}
+            writes = [array_writes(group / "rows", dataset.rows, dimensions, chunks, facts)]
         read = {"array": "rows"}
         for option, name in (("id_column", "ids"), ("weights", "weights")):
             if (vector := getattr(dataset, name)) is not None:
-                writes.append(array_writes(group / name, vector, ["row"]))
+                writes.append(array_writes(group / name, vector, dimensions[:1]))
                 read[option] = name
         compute("write", *writes, rows=dataset.rows.shape[0])
         for name, values in (beside or {}).items():
@@ -62,12 +66,6 @@ def write_rows(
         write_coordinates(group, dataset)
         grid = dataset.grid and {**vars(dataset.grid), "coords": bool(dataset.grid.coords)}
         seal(group, KIND, {"run": run or {}}, read=read, grid=grid)
-
-
-def _dense_writes(at: Location, dataset: Dataset) -> list[da.Array]:
-    width = dataset.rows.shape[1]
-    chunks, attributes = (block_rows(width), width), {"columns": dataset.columns}
-    return [array_writes(at, dataset.rows, ("row", "feature"), chunks, attributes)]
 
 
 def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da.Array]:

@@ -177,4 +177,5 @@ FORMS = {
     "rows.lance": write_lance,
     "delta": write_delta,
     "rows.mat": write_mat,
+    "savetxt.mat": lambda path, rows: np.savetxt(path, [*rows.shape, *rows.flat]),
 }

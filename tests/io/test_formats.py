@@ -186,6 +186,15 @@ def test_anndata_files_with_other_variables_are_not_mixed(tmp_path):
     np.testing.assert_array_equal(open_array(tmp_path, columns=["a"]), np.tile(ROWS[:, :1], (2, 1)))
 
 
+@pytest.mark.parametrize("name", ["half.npy", "rows.safetensors"])
+@pytest.mark.parametrize("damage", [b"shope", b"sha'}", b'sha"]'])
+def test_a_damaged_header_is_named(tmp_path, name, damage):
+    FORMS[name](path := tmp_path / name, ROWS)
+    path.write_bytes(path.read_bytes().replace(b"shape", damage))
+    with pytest.raises(ValueError, match=f"{name}: its header is damaged"):
+        open_array(path)
+
+
 def test_rows_appended_to_a_npy_file_are_not_lost(tmp_path):
     with (tmp_path / "rows.npy").open("wb") as file:
         np.save(file, ROWS)

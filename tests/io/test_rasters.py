@@ -80,6 +80,13 @@ def test_a_crop_has_its_own_transform(tmp_path):
         np.testing.assert_array_equal(raster.read(), np.where(crop == -9, np.nan, crop))
 
 
+def test_a_converted_grid_keeps_a_dimension_called_row(tmp_path):
+    image = xr.DataArray(CUBE, {"row": np.arange(10) * 2}, ("band", "row", "feature"))
+    write_rows(tmp_path / "rows.zarr", open_dataset(image, feature_dim="band"))
+    dataset = open_dataset(tmp_path / "rows.zarr")
+    xr.testing.assert_equal(dataset.unflatten(dataset.rows[:, 0]), image[0])
+
+
 def test_control_points_survive_on_another_file_system(tmp_path):
     points = [GroundControlPoint(r, c, 7 + c, 50 - r, 0) for r, c in ((0, 0), (0, 8), (10, 0))]
     write_geotiff(tmp_path / "radar.tif", CUBE, gcps=points, crs="EPSG:4326", transform=None)

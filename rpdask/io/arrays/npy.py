@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +17,12 @@ from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part, reading, stack
 
+# By version. The third differs only in how it spells the names of fields.
+_HEADER_READERS = {
+    (1, 0): npy_format.read_array_header_1_0,
+    **dict.fromkeys([(2, 0), (3, 0)], npy_format.read_array_header_2_0),
+}
+
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     if options.format == "npz":
@@ -25,9 +32,10 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
 
 def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether the order is Fortran's, and the dtype."""
-    if npy_format.read_magic(stream) == (1, 0):
-        return npy_format.read_array_header_1_0(stream)
-    return npy_format.read_array_header_2_0(stream)
+    try:
+        return _HEADER_READERS[npy_format.read_magic(stream)](stream)
+    except (KeyError, SyntaxError, TokenError, TypeError, ValueError):
+        raise ValueError("its header is damaged, or is not that of a .npy file") from None
 
 
 def _part(file: Location) -> Part:

@@ -6,6 +6,7 @@ Its library maps local files only, so the tensors are read by byte ranges, as th
 import json
 from dataclasses import dataclass
 from math import prod
+from operator import index
 
 import ml_dtypes
 import numpy as np
@@ -62,14 +63,15 @@ def _tensors(file: Location) -> dict[str, _Tensor]:
         start = _LENGTH_BYTES + int.from_bytes(file.read(0, _LENGTH_BYTES), "little")
         if start > min(size, _MOST_HEADER_BYTES):
             raise ValueError("it is truncated, or no safetensors file")
-        tensors = {
-            key: _Tensor(
-                file, str(each["dtype"]), tuple(each["shape"]),
-                *(start + offset for offset in each["data_offsets"]),
-            )
-            for key, each in json.loads(file.read(_LENGTH_BYTES, start)).items()
-            if key != "__metadata__"
-        }  # fmt: skip
+        tensors = {}
+        try:
+            for key, each in json.loads(file.read(_LENGTH_BYTES, start)).items():
+                if key != "__metadata__":
+                    first, last = (start + index(offset) for offset in each["data_offsets"])
+                    shape = tuple(map(index, each["shape"]))
+                    tensors[key] = _Tensor(file, str(each["dtype"]), shape, first, last)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise ValueError("its header is damaged") from None
         # The format allows no gap and no overlap.
         spans = sorted((tensor.start, tensor.stop) for tensor in tensors.values())
         if [*(first for first, _ in spans), size] != [start, *(last for _, last in spans)]:

@@ -1,5 +1,7 @@
 """tinyBLAS .mat text: the row count, the column count, then the values by rows."""
 
+import re
+
 import dask
 import dask.array as da
 import numpy as np
@@ -12,6 +14,7 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.text import Lines, cut
 
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?([eE][+-]?[0-9]+)?")
 _MATLAB = (b"MATLAB", b"# Created by Octave")
 
 
@@ -40,8 +43,10 @@ def _shape(file: Location, encoding: str | None) -> tuple[int, int]:
             f"{file} is a MATLAB file, not tinyBLAS text; load it with scipy.io.loadmat, "
             "or set format to hdf5 if it is of version 7.3"
         )
-    counts = head.decode(encoding or "utf-8-sig", "replace").split()[:2]
-    if len(counts) < 2 or not all(count.isdecimal() for count in counts):
+    # np.savetxt writes the counts as it writes the values, such as 3.00e+00.
+    words = head.decode(encoding or "utf-8-sig", "replace").split()[:2]
+    counts = [float(word) for word in words if _NUMBER.fullmatch(word)]
+    if len(counts) < 2 or not all(count.is_integer() for count in counts):
         raise ValueError(
             f"{file} is not tinyBLAS text: it must start with its row and column counts"
         )
