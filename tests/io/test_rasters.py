@@ -151,9 +151,13 @@ def test_rasters_that_would_lose_pixels_are_refused(tmp_path):
     write_geotiff(
         tmp_path / "half.tif", CUBE * (np.arange(10) < 4)[:, None], sparse_ok=True, blockysize=2
     )
+    write_geotiff(
+        tmp_path / "band.tif", CUBE * [[[1]], [[0]], [[0]]], sparse_ok=True, interleave="band"
+    )
     write_geotiff(cut := tmp_path / "cut.tif", CUBE)
     cut.write_bytes(cut.read_bytes()[:-30])
-    for name, cause in (("pages", "2 pages"), ("half", "rows 4 to 5"), ("cut", "truncated")):
+    causes = {"pages": "2 pages", "half": "rows 4 to 5", "band": "no tiles", "cut": "truncated"}
+    for name, cause in causes.items():
         with pytest.raises((ValueError, OSError), match=rf"{name}\.tif.*{cause}"):
             open_array(tmp_path / f"{name}.tif").compute()
     assert open_array(tmp_path / "half.tif", fill_missing=True)[-1].sum().compute() == 0

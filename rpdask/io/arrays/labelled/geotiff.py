@@ -93,7 +93,7 @@ def _refuse_unwritten(file: Location, raster: Any) -> None:
 
     def is_written(tile: tuple[int, ...]) -> bool:
         tag = f"BLOCK_OFFSET_{tile[1]}_{tile[0]}"
-        return any(raster.get_tag_item(tag, "TIFF", number) for number in numbers)
+        return all(raster.get_tag_item(tag, "TIFF", number) for number in numbers)
 
     fault = "no tiles are stored"
     refuse_absent_rows(file.name, raster.shape, raster.block_shapes[0], None, is_written, fault)
