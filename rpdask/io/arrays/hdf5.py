@@ -49,7 +49,10 @@ def from_node(node: Any, options: ReadOptions) -> Dataset:
     file = Location.of(node.file.filename)
     if node.file.driver not in ("sec2", "windows") or node.file.mode != "r":
         # Workers could not open this file, or would not see what is yet to be written.
-        loaded = partial(_loaded_part, file, node.file, options)
+        def loaded(path: str, feature_axis: int | None) -> tuple[Part, Decoder]:
+            part, decoder = _part(file, node.file, options, path, feature_axis)
+            return replace(part, read=values_of(node.file[path]).__getitem__, chunk=None), decoder
+
         return replace(read_group(node.file, "the HDF5 file", loaded, inside), in_memory=True)
     (dataset,) = read([file], inside)
     return replace(dataset, name=file.name, locations=(file,))
@@ -98,13 +101,6 @@ def _part(
     if not options.fill_missing:
         refuse_unwritten(file, root, path, feature_axis, decoder)
     return part, decoder
-
-
-def _loaded_part(
-    file: Location, root: h5py.File, options: ReadOptions, path: str, feature_axis: int | None
-) -> tuple[Part, Decoder]:
-    part, decoder = _part(file, root, options, path, feature_axis)
-    return replace(part, read=values_of(root[path]).__getitem__, chunk=None), decoder
 
 
 def _is_plain(array: h5py.Dataset, root: h5py.File) -> bool:

@@ -83,7 +83,9 @@ def select(source: Any, options: ReadOptions, name: str, values_of: ValuesOf) ->
         features = decoded(chosen[0], chosen[0].dims.index(feature), options.nodata)
     features = features.transpose(..., feature)
     if options.columns is not None:
-        features = _with_columns(features, options.columns, name)
+        names = list(map(str, features[feature].to_numpy()))
+        if names != options.columns:
+            features = features[..., column_places(names, options.columns, name)]
     described = source.attrs | chosen[0].encoding | chosen[0].attrs
     features.attrs = {key: _plain(described[key]) for key in _GEOREFERENCE if key in described}
     selection = xr.Dataset({_FEATURES: features}, attrs={"name": name, "array": features.name})
@@ -136,12 +138,6 @@ def _feature_dimension(array: xr.DataArray, wanted: int | str | None, name: str)
     if wanted not in array.dims:
         raise ValueError(f"{name}: set feature_dim to one of: {', '.join(map(str, array.dims))}")
     return wanted
-
-
-def _with_columns(features: xr.DataArray, columns: list[str], name: str) -> xr.DataArray:
-    """Some of the features, by their coordinate."""
-    names = [str(value) for value in features[features.dims[-1]].to_numpy()]
-    return features if columns == names else features[..., column_places(names, columns, name)]
 
 
 def as_rows(selections: list[xr.Dataset], options: ReadOptions) -> Dataset:
