@@ -73,7 +73,7 @@ def million(options: argparse.Namespace) -> None:
         error = f"{model.inertia_ / len(rows):.5g}"
         return [k, seconds, run.seconds["labels"], error, peak // 2**20, one_row, tree]
 
-    print(f"### 20 k made rows in {options.blobs:,} blobs, on two workers of 4 GB\n")
+    print(f"### 20 rows a centre, made in {options.blobs:,} blobs, on two workers of 4 GB\n")
     header = ["k", "Seconds", "Of which labels", "MSE", "A worker's peak MiB"]
     with connect(Placement(workers=2, threads=1, memory_limit="4GB")) as client:
         measure(5000)  # Loads the kernels.
