@@ -1,30 +1,34 @@
-"""How a fit scales with the data, its chunks and the workers. Linux only, for peak memory.
+"""How a fit scales with the data and its chunks. Linux only, for peak memory.
 
 memory   Zarr arrays far larger than two 1 GB workers, against reading them three times
 rows     10^9 narrow rows that are made as they are read
 chunks   the graph's size and the scheduler's time, up to 100,000 chunks
-workers  one single-threaded worker against more
+peers    an array that fits no cache, beside faiss on a sample and MiniBatchKMeans fed by chunks
 
-At full size `memory` needs 32 GB of free disk, and all but `workers` take many minutes.
+At full size `memory` needs 32 GB of free disk, and each part takes minutes.
 """
 
 import argparse
 import multiprocessing
+import os
 import re
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import zarr
 from dask.system import CPU_COUNT
 from distributed import Client
 
 import rpdask
-from benchmarks.harness import arguments, hardware, print_table, timed
+from benchmarks.harness import arguments, hardware, peer_environment, print_table, timed
 from rpdask.clustering.fit import fit
 from rpdask.clustering.memory import cached, worker_bytes
 from rpdask.clustering.passes.labels import assign
@@ -39,7 +43,6 @@ from rpdask.jobs.startup import connect
 from rpdask.results.clusters import write_clustering
 from rpdask.results.rows import write_rows
 
-Table = Iterator[list[Any]]
 SD = 0.283
 
 
@@ -181,20 +184,57 @@ def chunks(options: argparse.Namespace) -> None:
         print_table([*header, "graph bytes a chunk", "scheduler ms a chunk"], table)
 
 
-def workers(options: argparse.Namespace) -> None:
-    def table(path: Path) -> Table:
-        times = []
-        for count in options.workers:
-            with warm_workers(count, options):
-                times.append(timed(lambda: cluster_file(path, options.k))[0])
-            yield [count, times[-1], times[0] / times[-1]]
+def _peer(name: str, path: Path, k: int) -> tuple[float, np.ndarray]:
+    """Seconds and centres. Each reads the array once to learn, and once to label every row."""
+    import faiss
+    from sklearn.cluster import MiniBatchKMeans
 
-    print(f"{options.gigabytes[0]} GB; {options.columns} columns, k = {options.k}\n")
-    with stored(options.gigabytes[0], options) as (_, path):
-        print_table(["workers", "seconds", "speed-up"], table(path))
+    array, rng, start = zarr.open_array(path, mode="r"), np.random.default_rng(0), time.time()
+
+    def blocks(order: Any) -> Iterator[np.ndarray]:
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            for some in np.array_split(order, -(-len(order) // CPU_COUNT)):
+                yield from pool.map(lambda i: array.blocks[int(i)], some)
+
+    in_order = np.arange(array.cdata_shape[0])
+    if name == "faiss":
+        model = faiss.Kmeans(array.shape[1], k)
+        share = model.cp.max_points_per_centroid * k / array.shape[0]
+        model.train(np.vstack([rows[rng.random(len(rows)) < share] for rows in blocks(in_order)]))
+        centers, label = model.centroids, model.assign
+    else:
+        model = MiniBatchKMeans(k, random_state=0, compute_labels=False)
+        for block in blocks(rng.permutation(in_order)):
+            model.partial_fit(block)
+        centers, label = model.cluster_centers_, model.predict
+    for block in blocks(in_order):
+        label(block)
+    return time.time() - start, centers
 
 
-PARTS = {part.__name__: part for part in (memory, rows, chunks, workers)}
+def peers(options: argparse.Namespace) -> None:
+    from benchmarks.quality import mean_squared_error
+
+    def line(name: str, seconds: float, centers: np.ndarray) -> list[Any]:
+        error = mean_squared_error(checked, centers, np.zeros(len(checked), int))
+        return [name, seconds, seconds / ours, f"{error:.5g}", missed(mixture, centers)]
+
+    def peer_line(name: str) -> list[Any]:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return line(name, *pool.apply(_peer, (name, path, mixture.k)))
+
+    options = argparse.Namespace(**vars(options) | {"k": options.peers_k})
+    with stored(options.peers_gigabytes, options) as (mixture, path):
+        with warm_workers(2, options):
+            ours, centers = timed(lambda: cluster_file(path, mixture.k))
+        checked = open_array(path)[:: max(mixture.rows // 50_000, 1)].compute()
+        os.environ.update(peer_environment())
+        print(f"{options.peers_gigabytes} GB; {mixture.columns} columns, k = {mixture.k}\n")
+        lines = chain([line("rpdask", ours, centers)], map(peer_line, ["faiss", "MiniBatchKMeans"]))
+        print_table(["tool", "seconds", "over rpdask's", "MSE of 50,000 rows", "missed"], lines)
+
+
+PARTS = {part.__name__: part for part in (memory, rows, chunks, peers)}
 
 
 def main() -> None:
@@ -205,12 +245,13 @@ def main() -> None:
     parser.add_argument("-k", type=int, default=100)
     parser.add_argument("--rows", type=int, default=10**9)
     parser.add_argument("--chunks", nargs="+", type=int, default=[1000, 10_000, 100_000])
-    counts = sorted({1, 2, CPU_COUNT})
-    parser.add_argument("--workers", nargs="+", type=int, default=counts)
+    parser.add_argument("--peers-gigabytes", type=float, default=16.0)
+    parser.add_argument("--peers-k", type=int, default=1000)
     parser.add_argument("--folder", help="where the arrays go, for as long as they are needed")
     options = parser.parse_args()
     if options.quick:
         options.gigabytes, options.rows, options.chunks = [0.1], 10**7, [30, 300]
+        options.peers_gigabytes, options.peers_k = 0.1, 20
     print(hardware(), end="\n\n")
     for part in options.parts:
         PARTS[part](options)

@@ -10,14 +10,19 @@ import dask
 import dask.local
 import dask.threaded
 from dask.base import get_scheduler, unpack_collections
+from dask.core import flatten
 from dask.task_spec import DataNode
 
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import emit, listeners
 from rpdask.graphs.executor import active_client, is_in_process, process_threads
+from rpdask.graphs.folding import folded
 from rpdask.graphs.internals import Graph, flat_graph
 from rpdask.graphs.progress import Progress
 from rpdask.graphs.tasks import guarded
+
+# What a cluster is taken to have before its first worker has joined.
+_MANY_THREADS = 64
 
 
 def compute(phase: str, *collections: Any, rows: int = 0) -> tuple[Any, ...]:
@@ -84,11 +89,13 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, keep: bool) -> Sequence[Any
     # Fusing saves transfers, and data in this process has none.
     graph = flat_graph(lazy, fuse=not is_in_process())
     keys = [collection.__dask_keys__() for collection in lazy]
+    if client := active_client():
+        graph = folded(graph, list(flatten(keys)), sum(client.nthreads().values()) or _MANY_THREADS)
     progress = Progress(phase, rows, graph) if listeners() else None
     try:
         # Also held here, since only this thread can override a limit that its caller has set.
         with one_blas_thread:
-            if client := active_client():
+            if client:
                 from rpdask.graphs.cluster import run_graph
 
                 results = run_graph(client, phase, graph, keys, progress, keep)

@@ -9,6 +9,8 @@ import dask.array as da
 BLOCK_VALUES = 2**22
 # A stored run of rows up to this many blocks long stays whole: cutting it would move its rows.
 LONGEST_RUN = 4
+# Very short runs are first joined about so many at a time, which folds into one task.
+_JOINED_AT_ONCE = 64
 # Work on a sparse row holds about this many dense values, however few the row stores.
 _SPARSE_FLOOR = 128
 # Past these, one graph cannot describe the blocks, or no machine hold a few centres.
@@ -86,7 +88,11 @@ def joined(runs: Iterable[int], target: int) -> list[int]:
 
 def regroup(array: da.Array, target: int) -> da.Array:
     """Whole rows in each block, with short runs joined and very long ones cut."""
-    sizes: list[int] = []
+    runs, sizes = array.chunks[0], list[int]()
+    if len(runs) > 2 * _JOINED_AT_ONCE * len(joined(runs, target)):
+        array = with_row_chunks(
+            array, tuple(joined(runs, _JOINED_AT_ONCE * sum(runs) // len(runs)))
+        )
     for run in joined(array.chunks[0], target):
         sizes += even_runs(run, target) if run > LONGEST_RUN * target else [run]
     return with_row_chunks(array, tuple(sizes))
