@@ -51,7 +51,8 @@ def stream(
 
 
 def summary_needs(rows: da.Array, settings: Settings) -> Needs:
-    return Needs(replace(settings, n_clusters=min(sites.summary_size(settings), len(rows))))
+    size = sites.summary_size(settings, rows.shape[1])
+    return Needs(replace(settings, n_clusters=min(size, len(rows))))
 
 
 def merge(summaries: list[Summary], settings: Settings, start: Start = None) -> Model:

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
@@ -123,3 +124,20 @@ def test_a_refused_batch_leaves_the_stream_as_it_was():
     with pytest.raises(ValueError, match="row 0 "):
         model.partial_fit(np.full((5, 4), np.nan))
     assert np.array_equal(model.cluster_centers_, before)
+
+
+def test_wide_sparse_rows_make_few_groups(monkeypatch):
+    monkeypatch.setattr("rpdask.clustering.summaries.sites._WIDE_VALUES", 2**19)
+    rng, topics = np.random.default_rng(0), np.arange(600) % 12
+    words = topics[:, None] * 2000 + rng.integers(20, size=(600, 15))
+    places = np.repeat(np.arange(600), 15), words.ravel()
+    rows, model = (
+        sparse.csr_array((np.ones(9000), places), (600, 2**15)),
+        RPHash(12, random_state=0),
+    )
+    summary = model.summarize(rows)
+    assert len(summary.means) <= 16
+    merged = RPHash(12, random_state=0).merge([summary])
+    assert len(model.partial_fit(rows[:300]).partial_fit(rows[300:]).model_.stream.means) <= 64
+    for each in (merged, model):
+        assert len(set(zip(topics, each.predict(rows), strict=True))) == each.n_clusters_ == 12

@@ -26,6 +26,9 @@ from rpdask.nearest.scaling import Scaler, power_of_two_near
 _GROUPS_PER_CLUSTER = 8
 # With k unknown: the most clusters that `choose_k` tries.
 _GROUPS_FOR_AUTO = 2048
+# Groups are dense, so past this width they are fewer: this many values in all, unless k needs more.
+WIDE, _WIDE_VALUES = 2**14, 2**24
+LEAST_GROUPS = 64
 # Joining small groups is worth a warning if it adds this share to the error of k clusters.
 _COSTLY = 0.1
 # Of a column's variance. Rounding, or quartiles in place of moments, can leave less than none.
@@ -38,7 +41,7 @@ def summarize(
     """A fit with several groups for each cluster, none of them of fewer than `min_rows` rows."""
     if min_rows < 1:
         raise ValueError(f"min_rows must be at least 1, not {min_rows}")
-    count = min(summary_size(settings), max(rows.shape[0] // min_rows, 1))
+    count = min(summary_size(settings, rows.shape[1]), max(rows.shape[0] // min_rows, 1))
     fine, scale, sizes = fine_groups(rows, settings, count, weights)
     groups, unit = fine, power_of_two_near(fine.masses.max())
     squares = (fine.masses / unit) ** 2 / sizes
@@ -88,9 +91,12 @@ def _rescaled(summary: Summary, old: ColumnScale, new: ColumnScale) -> Groups:
     return Groups(own * ratios, masses, summary.errors * (within @ ratios**2 / (within.sum() or 1)))
 
 
-def summary_size(settings: Settings) -> int:
+def summary_size(settings: Settings, width: int) -> int:
     k = settings.n_clusters
-    return _GROUPS_FOR_AUTO if k == "auto" else _GROUPS_PER_CLUSTER * k
+    size = _GROUPS_FOR_AUTO if k == "auto" else _GROUPS_PER_CLUSTER * k
+    if width <= WIDE:
+        return size
+    return min(size, max(_WIDE_VALUES // width, LEAST_GROUPS if k == "auto" else k))
 
 
 def fine_groups(
@@ -123,6 +129,11 @@ class Clustered:
     """Groups as shuffled points for a search, with weights near 1."""
 
     def __init__(self, groups: Groups, settings: Settings) -> None:
+        self._width = groups.means.shape[1]
+        self._columns: Any = slice(None)
+        if self._width > WIDE:  # The means of sparse rows leave most columns at zero.
+            self._columns = np.union1d(np.flatnonzero(groups.means.any(axis=0)), [0])
+            groups = replace(groups, means=np.take(groups.means, self._columns, axis=1))
         self.settings, self.scaler = settings, Scaler.around(groups.means)
         self.order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
         self._unit = power_of_two_near(float(np.median(groups.masses)))
@@ -137,7 +148,7 @@ class Clustered:
             if init is None:
                 return self.adopt(find_clusters(points, points.means, settings, self.search))
             k = len(init) if settings.n_clusters == "auto" else settings.n_clusters
-            centres = self.scaler.float32(init)[0]
+            centres = self.scaler.float32(init[:, self._columns])[0]
             clusters = self.adopt(improve_clusters(points, centres, k, self.search))
         numbers = self.solution.numbers
         added = max(numbers.max() + 1 - len(init), 0)
@@ -146,7 +157,8 @@ class Clustered:
     def adopt(self, solution: Solution) -> Groups:
         self.solution, clusters, scaler = solution, solution.partition.groups, self.scaler
         errors = clusters.errors * self._unit / scaler.scale**2
-        return Groups(scaler.given(clusters.means), clusters.masses * self._unit, errors)
+        means = widened(scaler.given(clusters.means), self._columns, self._width)
+        return Groups(means, clusters.masses * self._unit, errors)
 
 
 def merge(

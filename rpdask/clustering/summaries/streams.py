@@ -18,6 +18,8 @@ from rpdask.clustering.search.splits import subdivided
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import UNSKETCHED_VALUES
 from rpdask.clustering.summaries.sites import (
+    LEAST_GROUPS,
+    WIDE,
     Clustered,
     fine_groups,
     joined,
@@ -29,8 +31,8 @@ from rpdask.graphs.run import compute
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.tiles import valid_rows
 
-# The state is condensed to a summary's size, at least this, when it has grown so many times over.
-_LEAST_GROUPS, _SLACK = 64, 4
+# The state is condensed to a summary's size when it has grown so many times over, or is wide.
+_SLACK = 4
 # A group that holds less than this share of the weight has been forgotten.
 _FORGOTTEN = 1e-12
 
@@ -64,7 +66,7 @@ def absorb(
     """The state after one more batch. Older rows lose half their weight every `half_life` rows."""
     if half_life is not None and not half_life > 0:
         raise ValueError(f"half_life must be a number of rows above zero, not {half_life!r}")
-    size = max(summary_size(settings), _LEAST_GROUPS)
+    size = max(summary_size(settings, rows.shape[1]), LEAST_GROUPS)
     if rows.size > UNSKETCHED_VALUES:
         groups, scale, _ = fine_groups(cached(rows), settings, min(size, rows.shape[0]), weights)
     else:
@@ -85,7 +87,7 @@ def absorb(
     with threads():
         labels, is_clear = _numbers(made, labels[made.order])
         groups = groups[made.order]
-        if len(groups) > _SLACK * size:
+        if len(groups) > (size if rows.shape[1] > WIDE else _SLACK * size):
             cells = subdivided(Partition(made.points, labels + 1), size, made.search.rng).labels
             groups, labels = groups.pooled(cells), labels[np.unique(cells, return_index=True)[1]]
     return summary_of(groups, scale, settings, half_life=half_life, labels=labels, clear_k=is_clear)
