@@ -45,14 +45,10 @@ def _dispatch(args: Namespace) -> None:
             _cluster(made_rows(_ORIGINAL), _ORIGINAL.k, true_centers(_ORIGINAL))
         case [size]:
             _write(_count("N", size), args.overwrite)
-        case [source, k]:
-            _cluster(source, _count("K", k))
-        case [source, k, hashmod] if hashmod.isdecimal():
-            _cluster(source, _count("K", k), hashmod=_count("HASHMOD", hashmod))
-        case [source, k, truth]:
-            _cluster(source, _count("K", k), truth)
-        case [source, k, truth, hashmod]:
-            _cluster(source, _count("K", k), truth, _count("HASHMOD", hashmod))
+        case [source, k, *more] if len(more) <= 2:
+            has_hashmod = len(more) == 2 or "".join(more).isdecimal()
+            hashmod = _count("HASHMOD", more.pop()) if has_hashmod else None
+            _cluster(source, _count("K", k), next(iter(more), None), hashmod)
         case _:
             raise ValueError("too many arguments (see --help)")
 

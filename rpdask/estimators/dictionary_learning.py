@@ -11,6 +11,7 @@ from rpdask.coding.settings import CodingSettings, LearningSettings
 from rpdask.estimators.coder import Coder, unwrapped
 from rpdask.estimators.features import seed_of
 from rpdask.io import open_dataset
+from rpdask.io.location import Location
 from rpdask.operations import coding
 
 
@@ -120,7 +121,7 @@ class DictionaryLearning(Coder):
     def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "DictionaryLearning":
         from rpdask.results.codes import load_dictionary
 
-        dictionary = load_dictionary(path, storage_options)
+        dictionary = load_dictionary(Location.of(path, storage_options))
         settings = asdict(dictionary.settings)
         return cls(random_state=settings.pop("seed"), **settings)._hold(dictionary, None)
 

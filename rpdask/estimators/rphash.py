@@ -14,7 +14,6 @@ from rpdask.clustering.passes import labels as labelling
 from rpdask.clustering.settings import Settings
 from rpdask.estimators.features import FeatureAware, seed_of
 from rpdask.io import Dataset, open_dataset
-from rpdask.io.fingerprints import Fingerprint, attach, guarded
 from rpdask.io.location import Location
 from rpdask.operations import clustering
 from rpdask.operations.continuing import start_of
@@ -178,18 +177,12 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
     @classmethod
     def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "RPHash":
-        from rpdask.results.clusters import load_labels, load_model, load_totals
+        from rpdask.results.clusters import load_clustering
 
-        stored = Location.of(path, storage_options)
-        fingerprint, model = Fingerprint.of([stored]), load_model(stored)
+        model, totals, labels = load_clustering(Location.of(path, storage_options))
         names = cls._get_param_names()
         params = {name: value for name, value in asdict(model.settings).items() if name in names}
         half_life = model.stream.half_life if model.stream else None
-        totals, labels = load_totals(stored), load_labels(stored)
-        fingerprint.require_unchanged()
-        if labels is not None:
-            attach(labels, fingerprint)
-            labels = guarded(labels)
         loaded = cls(**params, half_life=half_life, random_state=model.settings.seed)
         return loaded._hold(model, totals, KeptLabels(reread=labels))
 

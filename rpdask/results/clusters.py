@@ -13,6 +13,7 @@ from rpdask.clustering.model import Model, Totals
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
 from rpdask.io.extras import require
+from rpdask.io.fingerprints import Fingerprint, attach, guarded
 from rpdask.io.location import Location
 from rpdask.io.zarr.arrays import refuse_absent_rows
 from rpdask.results import rasters
@@ -42,23 +43,23 @@ def save_model(
         seal(group, KIND, {**write_record(group, model), **facts, "run": run or {}})
 
 
-def load_model(path: Any, storage_options: dict[str, Any] | None = None) -> Model:
-    return load_record(path, KIND, Model, storage_options)
+def load_model(path: Any) -> Model:
+    return load_record(path, KIND, Model)
 
 
-def load_totals(path: Any, storage_options: dict[str, Any] | None = None) -> Totals | None:
-    """None for a model that was stored without labelling any rows."""
-    group = open_result(path, KIND, storage_options=storage_options)
-    return read_record(group, Totals) if "sizes" in group else None
-
-
-def load_labels(path: Any, storage_options: dict[str, Any] | None = None) -> da.Array | None:
-    """The stored labels, lazily; None for a model alone."""
-    labels: Any = open_result(path, KIND, storage_options=storage_options).get("labels")
-    if labels is None:
-        return None
-    refuse_absent_rows(labels, f"{location_of(path, storage_options)}/labels", None)
-    return da.from_array(labels, labels.chunks, name=False, meta=np.empty(0, labels.dtype))
+def load_clustering(stored: Location) -> tuple[Model, Totals | None, da.Array | None]:
+    """The labels are lazy, and refuse a result that has been replaced. A model alone has none."""
+    fingerprint, group = Fingerprint.of([stored]), open_result(stored, KIND)
+    model: Model = read_record(group, Model)
+    totals = read_record(group, Totals) if "sizes" in group else None
+    labels: Any = group.get("labels")
+    if labels is not None:
+        refuse_absent_rows(labels, f"{stored}/labels", None)
+        labels = da.from_array(labels, labels.chunks, name=False, meta=np.empty(0, labels.dtype))
+        attach(labels, fingerprint)
+        labels = guarded(labels)
+    fingerprint.require_unchanged()
+    return model, totals, labels
 
 
 def _write_totals(group: Location, totals: Totals, taken: Collection[str] = ()) -> dict[str, Any]:

@@ -32,8 +32,8 @@ def save_dictionary(
     save_record(path, DICTIONARY, dictionary, overwrite=overwrite, run=run)
 
 
-def load_dictionary(path: Any, storage_options: dict[str, Any] | None = None) -> Dictionary:
-    return load_record(path, DICTIONARY, Dictionary, storage_options)
+def load_dictionary(path: Any) -> Dictionary:
+    return load_record(path, DICTIONARY, Dictionary)
 
 
 def write_codes(

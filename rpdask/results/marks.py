@@ -29,9 +29,9 @@ def table_bytes(folder: Location) -> int:
     return sum(file.size() for file in folder.files())
 
 
-def kind_of(path: Any, storage_options: dict[str, Any] | None = None) -> str | None:
+def kind_of(path: Any) -> str | None:
     """What rpdask stored at a path ("clusters", "codes", ...), or None for anything else."""
-    return read_mark(Location.of(path, storage_options)).get("kind")
+    return read_mark(Location.of(path)).get("kind")
 
 
 def read_mark(location: Location) -> dict[str, Any]:

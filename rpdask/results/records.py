@@ -22,10 +22,8 @@ def save_record(
         seal(group, kind, {**write_record(group, record), "run": run or {}})
 
 
-def load_record(
-    path: Any, kind: str, cls: type[Record], storage_options: dict[str, Any] | None = None
-) -> Record:
-    return read_record(open_result(path, kind, storage_options=storage_options), cls)
+def load_record(path: Any, kind: str, cls: type[Record]) -> Record:
+    return read_record(open_result(path, kind), cls)
 
 
 def write_record(group: Location, record: Any, taken: Collection[str] = ()) -> dict[str, Any]:

@@ -50,20 +50,15 @@ class Output:
         return Checkpoint(self.work / f"passes-{key}")
 
 
-def location_of(path: Any, storage_options: dict[str, Any] | None = None) -> Location:
-    return path.target if isinstance(path, Output) else Location.of(path, storage_options)
+def location_of(path: Any) -> Location:
+    return path.target if isinstance(path, Output) else Location.of(path)
 
 
-def check_output(
-    path: Any,
-    overwrite: bool = False,
-    inputs: Iterable[Any] = (),
-    storage_options: dict[str, Any] | None = None,
-) -> None:
+def check_output(path: Any, overwrite: bool = False, inputs: Iterable[Any] = ()) -> None:
     """Refuse an output that could not be written, or whose writing would lose data."""
-    target = location_of(path, storage_options)
+    target = location_of(path)
     for source in inputs:
-        source = Location.of(source, storage_options)
+        source = Location.of(source)
         ours, theirs = identity(target), identity(source)
         if ours.startswith(theirs) or theirs.startswith(ours):
             relation = "is" if ours == theirs else "overlaps"
@@ -103,20 +98,14 @@ def identity(location: Location) -> str:
 
 
 @contextmanager
-def claim(
-    path: Any,
-    *,
-    overwrite: bool = False,
-    inputs: Iterable[Any] = (),
-    storage_options: dict[str, Any] | None = None,
-) -> Iterator[Output]:
+def claim(path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()) -> Iterator[Output]:
     """Check an output and keep other runs off it. Checkpoints outlive a run that is cut off."""
     if isinstance(path, Output):
         check_output(path, path.overwrite, inputs)
         yield path
         return
-    target = resolved(Location.of(path, storage_options))
-    sources = [at for source in inputs for at in Location.of(source, storage_options).matches()]
+    target = resolved(Location.of(path))
+    sources = [at for source in inputs for at in Location.of(source).matches()]
     check_output(target, overwrite, sources)
     work = target.sibling(f".{target.basename}.rpdask-work")
     output = Output(target, overwrite, work, work / f"run-{uuid4().hex}", Fingerprint.of(sources))

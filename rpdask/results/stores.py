@@ -116,11 +116,9 @@ def seal(group: Location, kind: str, attributes: dict[str, Any], **marked: Any) 
         zarr.consolidate_metadata(root.store)
 
 
-def open_result(
-    path: Any, *kinds: str, storage_options: dict[str, Any] | None = None
-) -> zarr.Group:
+def open_result(path: Any, *kinds: str) -> zarr.Group:
     """A stored result of one of the given kinds."""
-    location = location_of(path, storage_options)
+    location = location_of(path)
     if not location.exists():
         raise FileNotFoundError(f"{location}: no such file or folder")
     mark = read_mark(location)

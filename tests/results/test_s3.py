@@ -91,16 +91,18 @@ def test_absent_chunks_globs_and_fingerprints(tmp_path, s3, bucket, options):
 
 def test_results_at_a_url_hold_no_credentials(s3, bucket, options, caplog):
     caplog.set_level(logging.INFO)
-    with claim(f"{bucket}/rows.zarr", storage_options=options) as output:
+    with claim(Location.of(f"{bucket}/rows.zarr", options)) as output:
         write_rows(output, ROWS)
     dataset = open_dataset(f"{bucket}/rows.zarr", storage_options=options)
     model = fit(open_array(ROWS), Settings(n_clusters=3))
     assignment = assign(dataset.rows, model)
     for name in ("out.zarr", "out.parquet", "out.parquet"):
-        with claim(f"{bucket}/{name}", overwrite=True, storage_options=options) as output:
+        with claim(Location.of(f"{bucket}/{name}", options), overwrite=True) as output:
             write_clustering(output, model, dataset, assignment)
 
-    np.testing.assert_array_equal(load_model(f"{bucket}/out.zarr", options).centers, model.centers)
+    np.testing.assert_array_equal(
+        load_model(Location.of(f"{bucket}/out.zarr", options)).centers, model.centers
+    )
     table = pd.read_parquet(s3.open(f"{bucket}/out.parquet"))
     np.testing.assert_array_equal(table.label, assignment.labels)
     assert len(s3.ls(bucket)) == 3
@@ -108,7 +110,7 @@ def test_results_at_a_url_hold_no_credentials(s3, bucket, options, caplog):
     assert SECRET not in f"{stored} {caplog.text} {dataset} {output!r} {dict(dataset.rows.dask)}"
     with (
         pytest.raises(FileExistsError, match="cannot be replaced safely"),
-        claim(f"{bucket}/out.zarr", overwrite=True, storage_options=options),
+        claim(Location.of(f"{bucket}/out.zarr", options), overwrite=True),
     ):
         pass
 
@@ -116,10 +118,10 @@ def test_results_at_a_url_hold_no_credentials(s3, bucket, options, caplog):
 def test_a_url_output_is_locked_and_a_failure_leaves_nothing(s3, bucket, options):
     url = f"{bucket}/out.zarr"
     failing = da.ones((4, 2)).map_blocks(lambda block: 1 // 0, meta=np.empty((0, 0)))
-    with pytest.raises(ZeroDivisionError), claim(url, storage_options=options) as output:
+    with pytest.raises(ZeroDivisionError), claim(Location.of(url, options)) as output:
         with (
             pytest.raises(FileExistsError, match="another run"),
-            claim(url, storage_options=options),
+            claim(Location.of(url, options)),
         ):
             pass
         write_rows(output, failing)
@@ -141,7 +143,7 @@ def test_a_printed_url_has_no_credentials(url):
 
 @pytest.mark.slow
 def test_no_receipt_or_line_holds_a_credential(s3, bucket, options, tmp_path, capfd):
-    with claim(f"{bucket}/rows.zarr", storage_options=options) as output:
+    with claim(Location.of(f"{bucket}/rows.zarr", options)) as output:
         write_rows(output, ROWS)
     keys = {"input": f"{bucket}/rows.zarr", "k": 2, "storage_options": options}
     steps = [{"cluster": {**keys, "output": f"{bucket}/{name}"}} for name in ("o.zarr", "o.csv")]
@@ -157,7 +159,7 @@ def test_no_receipt_or_line_holds_a_credential(s3, bucket, options, tmp_path, ca
 
 
 def test_no_pickle_holds_a_credential(bucket, options, client):
-    with claim(f"{bucket}/rows.mat", storage_options=options) as output:
+    with claim(Location.of(f"{bucket}/rows.mat", options)) as output:
         write_rows(output, ROWS)
     client.run(lambda: os.environ.update(AWS_EC2_METADATA_DISABLED="true"))
     rows = open_array(f"{bucket}/rows.mat", storage_options=options)
