@@ -32,7 +32,8 @@ VALUES = [
     "t.csv", "o.zarr", "o.csv", "o.html", "'k{k}.zarr'", "'*'", "'['", ".", '"\\0"', '"\\ud800"',
     '"\\e[31m"', '"\\UFFFFFFFF"', "é", "a" * 300, "!!binary eA==", "!!set {a}", "!!omap [a: 1]",
     "!!int ''", "!!bool x", "!!float x", "!!timestamp x", "&a [*a]", "&b 1", "*b", "<<", "=",
-    "{<<: 1}", "{<<: {a: 1}}", "cosine", "leech", "csv", "zarr", "x.npy/o.zarr", "2GB",
+    "{<<: 1}", "{<<: {a: 1}}", "cosine", "leech", "csv", "zarr", "x.npy/o.zarr", "2GB", "robust",
+    "[o.zarr, o.csv]", "[o.zarr, o.zarr]", "${N}", "${UNSET}", "$${N}", "${", "a${N}.zarr", "${}",
 ]  # fmt: skip
 PIECES = [*"[]{}:,&*!|>'\"#?-%@ \t\n\r\0\xff", "<<: ", "---\n", "\n  ", "- "]
 CONFIGS = [path.read_text() for path in (Path(__file__).parents[2] / "configs").glob("*.yaml")]
@@ -58,6 +59,7 @@ def document(rng):
 
 def main(seconds=60, seed=0):
     rng, faults, count, passed = random.Random(seed), {}, 0, 0
+    os.environ |= {"N": "2", "DAY": "monday"}
     np.save("x.npy", np.arange(600.0).reshape(200, 3))
     Path("t.csv").write_text("id,a,b\nx,1,2\ny,3,4\n")
     parser = cli.make_parser()
