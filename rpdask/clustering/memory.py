@@ -41,6 +41,7 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
     values = height * d if isinstance(rows._meta, np.ndarray) else min(height * d, _SPARSE_BLOCK)
     table = 8 * sizes.projections * sizes.slots
     block = 2 * values * rows.dtype.itemsize + 12 * height + table
+    block += bool(settings.scale) * values * max(4, rows.dtype.itemsize)
     in_flight = min(rows.numblocks[0], FAN_IN + 2 * threads) + 4
     # Besides its point, a sampled row has its weight, odds and place, and a code a projection.
     extras = 96 + 4 * sizes.projections
