@@ -10,6 +10,9 @@ from rpdask.io import Dataset
 from rpdask.io.fingerprints import guarded, require_unchanged
 from rpdask.operations.needs import Needs
 
+# In a message. A table of genes has tens of thousands.
+_MOST_NAMES = 50
+
 
 @contextmanager
 def running(job: str, data: Dataset, needs: Needs) -> Iterator[None]:
@@ -34,15 +37,15 @@ def settled(job: str, lazy: Any, data: Dataset, needs: Needs) -> Any:
 def require_columns(
     data: Dataset, count: int, names: list[str] | None, owner: str = "the model"
 ) -> None:
+    shown = ",".join((names or [])[:_MOST_NAMES]) + ",..." * (len(names or []) > _MOST_NAMES)
     # scikit-learn's estimator checks look for this wording.
     if (found := data.rows.shape[1]) != count:
-        hint = f": set columns to {','.join(names)}" if names and data.columns else ""
+        hint = f": set columns to {shown}" if names and data.columns else ""
         raise ValueError(
             f"{data.name} has {found} features, but {owner} is expecting {count} features as "
             f"input{hint}"
         )
     if names and data.columns and data.columns != names:
         raise ValueError(
-            f"{data.name} has other columns than {owner}, or another order: "
-            f"set columns to {','.join(names)}"
+            f"{data.name} has other columns than {owner}, or another order: set columns to {shown}"
         )
