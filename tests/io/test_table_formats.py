@@ -238,6 +238,9 @@ def test_polars(tmp_path):
         assert_reads_as(source, TABLE)
     assert_reads_as(frame.lazy().sort("id", descending=True), TABLE.sort_by([("id", "descending")]))
     np.testing.assert_array_equal(open_array(frame["e"]), ROWS)
+    objects = frame.with_columns(e=pl.Series(list(ROWS), dtype=pl.Object))
+    for source in (objects, objects.lazy()):
+        assert_reads_as(source, TABLE)
     assert open_dataset(frame.drop("id")).id_column is None
     assert open_dataset(frame.select("note", "e")).id_column == "note"
     with pytest.raises(ValueError, match="pass a DataFrame"):

@@ -1,6 +1,7 @@
 """Arrow and polars tables, and queries that give their rows once: polars' lazy frames, DuckDB."""
 
 from collections.abc import Iterable
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -11,6 +12,7 @@ from rpdask.io.location import Location
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables import spill, vectors
+from rpdask.io.tables.cells import to_arrow
 from rpdask.io.tables.formats import ipc
 from rpdask.io.tables.fragments import Fragment, Fragments, Held, gathered, held_fragment
 from rpdask.io.tables.table import dataset_of
@@ -33,23 +35,35 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     kind, package = type(source).__name__, type(source).__module__.partition(".")[0]
     if isinstance(source, pa.Tensor):
         source = pa.FixedShapeTensorArray.from_numpy_ndarray(source.to_numpy())
-    if isinstance(source, pa.Array | pa.ChunkedArray) or kind == "Series":
-        source = pa.table({getattr(source, "name", "") or "values": pa.chunked_array(source)})
-    if isinstance(source, pa.Table | pa.RecordBatch) or (package, kind) == ("polars", "DataFrame"):
+    if isinstance(source, pa.Array | pa.ChunkedArray):
+        source = pa.table({"values": source})
+    is_polars = package == "polars" and kind in ("Series", "DataFrame")
+    if is_polars and kind == "Series":
+        source = source.to_frame(source.name or "values")
+    if is_polars or isinstance(source, pa.Table | pa.RecordBatch):
         with reading(_NAME):
-            table = pa.table(source)
+            table = _from_polars(options, source) if is_polars else pa.table(source)
         return dataset_of(Held(_NAME, table), options)
-    if (batches := _batches(source)) is None:
+    if (batches := _batches(source, options)) is None:
         remedy = _REMEDIES.get(kind) or _REMEDIES.get(package) or "pass a table, or its path"
-        raise ValueError(f"a {kind} of {package} cannot be read as rows; {remedy}")
+        raise ValueError(f"{package}'s {kind} cannot be read as rows; {remedy}")
     return dataset_of(spooled(_NAME, batches), options)
 
 
-def _batches(source: Any) -> Iterable[Any] | None:
+def _from_polars(options: ReadOptions, frame: Any) -> pa.Table:
+    """polars hands Arrow the addresses of Python objects, such as arrays, in their place."""
+    table = pa.table(frame)
+    for i, (name, kind) in enumerate(frame.schema.items()):
+        if kind.is_object():
+            table = table.set_column(i, name, to_arrow(name, frame[name].to_list(), options))
+    return table
+
+
+def _batches(source: Any, options: ReadOptions) -> Iterable[Any] | None:
     # Some of these objects take any attribute for the name of a column.
     methods = () if type(source).__module__.startswith("pyspark") else dir(type(source))
     if "collect_batches" in methods:
-        return source.collect_batches(chunk_size=BATCH_ROWS)
+        return map(partial(_from_polars, options), source.collect_batches(chunk_size=BATCH_ROWS))
     if "to_arrow_reader" in methods and "columns" in methods:  # A DuckDB relation.
         return source.to_arrow_reader(BATCH_ROWS)
     if "iter_batches" in methods:  # A ParquetFile.
