@@ -1,6 +1,7 @@
 """The mark that every result carries: its kind, and the version of the stored layout."""
 
 import json
+import re
 from typing import Any
 
 from rpdask import __version__
@@ -10,7 +11,10 @@ from rpdask.results.receipts import WITH_RECEIPTS, read_receipt
 
 FORMAT = 2
 KEY = "rpdask"
-# In a folder of tables. Their readers skip names that start with an underscore.
+# In a folder of tables, an empty file whose name holds the format and the tables' bytes. Most
+# readers skip names that start with an underscore, but polars skips only empty files.
+PARTITION_MARK = re.compile(r"_rpdask-(\d+)-(\d+)")
+# What version 0.2.0 wrote instead.
 MARK_FILE = "_rpdask.json"
 HTML_MARK = '<meta name="generator" content="rpdask">'
 # tinyBLAS text has no comments, so ours ends its last value with blanks that readers skip.
@@ -29,6 +33,10 @@ def table_bytes(folder: Location) -> int:
     return sum(file.size() for file in folder.files())
 
 
+def mark_partition(folder: Location) -> None:
+    folder.fs.pipe_file((folder / f"_rpdask-{FORMAT}-{table_bytes(folder)}").path, b"")
+
+
 def kind_of(path: Any) -> str | None:
     """What rpdask stored at a path ("clusters", "codes", ...), or None for anything else."""
     return read_mark(Location.of(path)).get("kind")
@@ -45,6 +53,13 @@ def read_mark(location: Location) -> dict[str, Any]:
 def _folder_mark(folder: Location) -> Any:
     if (folder / MARK_FILE).exists():
         return json.loads((folder / MARK_FILE).read())
+    if not (folder / "zarr.json").exists():
+        names = [child.basename for child in folder.children()]
+        for found in filter(None, map(PARTITION_MARK.fullmatch, names)):
+            contents = [found[0], *(name for name in names if name.startswith("label="))]
+            return new_mark(
+                "partition", format=int(found[1]), bytes=int(found[2]), contents=contents
+            )
     return json.loads((folder / "zarr.json").read())["attributes"][KEY]
 
 
@@ -74,5 +89,6 @@ def _parquet_mark(file: Location) -> Any:
     columns = [
         group.column(i) for group in groups if group.num_rows for i in range(group.num_columns)
     ]
+    columns = [column for column in columns if column.physical_type != "BOOLEAN"]
     is_ours = all(c.has_dictionary_page == (c.path_in_schema == DICTIONARY_COLUMN) for c in columns)
     return mark if is_ours and mark.get("columns", names) == names else None

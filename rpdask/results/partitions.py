@@ -4,7 +4,6 @@ The labelling pass spills each block sorted by label. Then each task takes a ran
 every spill, so memory stays flat and a cluster has few files.
 """
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, pairwise
@@ -20,8 +19,15 @@ from rpdask.graphs.run import compute
 from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import joined
 from rpdask.io.location import Location
-from rpdask.results.marks import MARK_FILE, new_mark, table_bytes
-from rpdask.results.tables import TableWriter, as_table, read_piece, write_piece, write_tables
+from rpdask.results.marks import mark_partition, new_mark
+from rpdask.results.tables import (
+    TableWriter,
+    appended,
+    read_piece,
+    vector_columns,
+    with_features,
+    write_tables,
+)
 
 KIND = "partition"
 # What one task sorts in memory.
@@ -32,51 +38,36 @@ _GROUPS_IN_A_SPILL = 32
 
 
 class PartitionWriter(TableWriter):
-    def writes(self, columns: dict[str, da.Array]) -> da.Array:
-        if is_sparse(self.dataset.rows._meta) and self.file.suffix == ".csv":
-            raise ValueError(f"{self.file}: sparse rows need a .parquet output")
-        columns = self.with_ids(columns)
-        return self.spill(_spill, self.dataset.rows, list(columns), *columns.values())
+    def writes(self, columns: dict[str, da.Array], *_: Any) -> da.Array:  # type: ignore[override]
+        rows, is_spread = self.dataset.rows, self.file.suffix == ".csv"
+        vector = ["indices", "values"] if is_sparse(rows._meta) else ["vector"]
+        names = self.feature_names() if is_spread else vector
+        return self.spill(
+            partial(_by_label, is_spread), rows, columns, names, None, _GROUPS_IN_A_SPILL
+        )
 
     def finish(self, sizes: np.ndarray, facts: dict[str, Any]) -> None:
-        count, width = self.dataset.rows.shape
+        count = len(self.dataset.rows)
         batch = _BLOCKS_IN_A_BATCH * max(self.dataset.rows.chunks[0])
         # Label -1 comes first. With weights, sizes still count rows.
         counts = np.array([count - sizes.sum(), *sizes], np.int64)
         edges = np.searchsorted(np.cumsum(counts), [0, *accumulate(joined(counts, batch))], "right")
-        names = self.dataset.columns
-        names = names if names and len(names) == width else [f"x{i}" for i in range(width)]
-        gather = partial(_gather, self.pieces, self.file, batch, names, new_mark(KIND))
+        gather = partial(_gather, self.pieces, self.file, batch, new_mark(KIND, **facts))
         self.file.make_folder()
         tasks = [dask.delayed(gather)(int(a) - 1, int(b) - 1) for a, b in pairwise(edges)]
         compute("partition", tasks)
-        contents = [MARK_FILE, *(child.basename for child in self.file.children())]
-        mark = new_mark(KIND, contents=contents, bytes=table_bytes(self.file), **facts)
-        self.file.fs.pipe_file((self.file / MARK_FILE).path, json.dumps(mark).encode())
+        mark_partition(self.file)
 
 
-def _spill(start: int, rows: Any, folder: Location, names: list[str], *columns: Any) -> None:
-    order = np.argsort(columns[names.index("label")], kind="stable")
-    table, rows = as_table(names, [column[order] for column in columns]), rows[order]
-    if is_sparse(rows):
-        for name, values in (("indices", rows.indices.astype(np.int64)), ("values", rows.data)):
-            table = table.append_column(name, pa.LargeListArray.from_arrays(rows.indptr, values))
-    else:
-        values = rows.astype(rows.dtype.newbyteorder("="), copy=False).ravel()
-        table = table.append_column(
-            "vector", pa.FixedSizeListArray.from_arrays(values, rows.shape[1])
-        )
-    write_piece(folder, start, table, -(-len(table) // _GROUPS_IN_A_SPILL))
+def _by_label(is_spread: bool, table: pa.Table, rows: Any) -> pa.Table:
+    table = (
+        with_features(True, table, rows) if is_spread else appended(table, *vector_columns(rows))
+    )
+    return table.take(np.argsort(table["label"].to_numpy(), kind="stable"))
 
 
 def _gather(
-    spills: Location,
-    folder: Location,
-    batch: int,
-    names: list[str],
-    mark: dict[str, Any],
-    first: int,
-    stop: int,
+    spills: Location, folder: Location, batch: int, mark: dict[str, Any], first: int, stop: int
 ) -> None:
     """Write the clusters from `first` up to `stop`, each file with its nearest rows first."""
     for number, table in enumerate(_batches(spills, batch, first, stop)):
@@ -84,7 +75,6 @@ def _gather(
         labels, starts = np.unique(table["label"], return_index=True)
         for label, (a, b) in zip(labels, pairwise([*starts, len(table)]), strict=True):
             rows = table[a:b].drop_columns("label")
-            rows = _spread(rows, names) if folder.suffix == ".csv" else rows
             (cluster := folder / f"label={label}").make_folder()
             write_tables(cluster / f"part-{number}{folder.suffix}", iter([rows]), mark)
 
@@ -98,11 +88,3 @@ def _batches(spills: Location, batch: int, first: int, stop: int) -> Iterator[pa
             held = []
         held.append(read_piece(spill, wanted))
     yield pa.concat_tables(held)
-
-
-def _spread(table: pa.Table, names: list[str]) -> pa.Table:
-    """CSV has no lists, so each feature takes a column."""
-    values = pc.list_flatten(table["vector"]).to_numpy().reshape(len(table), -1)
-    values = values.astype(np.float32) if values.dtype == np.float16 else values
-    table = table.drop_columns("vector")
-    return pa.table([*table.columns, *values.T], [*table.column_names, *names])

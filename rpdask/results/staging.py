@@ -20,10 +20,12 @@ from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
 from rpdask.results import swap
 from rpdask.results.checkpoints import Checkpoint
-from rpdask.results.marks import MARK_FILE, read_mark, table_bytes
+from rpdask.results.marks import MARK_FILE, PARTITION_MARK, read_mark, table_bytes
 from rpdask.results.receipts import WITH_RECEIPTS, resolved, write_receipt
 
-_OUR_FILES = re.compile(rf"zarr\.json|c|\d+|part-\d+\.(csv|parquet)|{MARK_FILE}")
+_OUR_FILES = re.compile(
+    rf"zarr\.json|c|\d+|part-\d+\.(csv|parquet)|{MARK_FILE}|{PARTITION_MARK.pattern}"
+)
 # What Lustre, NFS and others answer where they are mounted without locks.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 

@@ -1,9 +1,10 @@
-"""A Parquet or CSV file with a line for each row: its id, label and distance."""
+"""A Parquet or CSV file with a line for each row: its id, what was found, and kept columns."""
 
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from math import prod
 from typing import IO, Any
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv as arrow_csv
 
 from rpdask.graphs.blocks import map_rows, tree_reduce
+from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import joined, with_row_chunks
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
@@ -29,15 +31,31 @@ class TableWriter:
     """Workers write pieces beside the file, and `finish` strings them together in row order."""
 
     def __init__(self, file: Location, dataset: Dataset) -> None:
+        check_kept(file, dataset)
         self.file, self.dataset = file, dataset
         self.pieces = file.sibling("pieces")
         self.pieces.make_folder()
 
-    def writes(self, columns: dict[str, da.Array]) -> da.Array:
-        sizes = tuple(joined(self.dataset.rows.chunks[0], VECTOR_ROWS))
-        columns = {name: with_row_chunks(c, sizes) for name, c in self.with_ids(columns).items()}
-        first, *others = columns.values()
-        return self.spill(_write_piece, first[:, None], list(columns), *others)
+    def writes(
+        self, columns: dict[str, da.Array], only: da.Array | None = None, features: bool = False
+    ) -> da.Array:
+        """`only` marks the rows to write. With `features` they read as the input did."""
+        rows, names = self.dataset.rows, self.dataset.columns
+        if features:
+            is_spread = self.file.suffix == ".csv" or len(names or ()) == rows.shape[1]
+            vector = names[0] if names and len(names) == 1 else "vector"
+            names = self.feature_names() if is_spread else [vector]
+            return self.spill(partial(with_features, is_spread), rows, columns, names, only)
+        # Kept columns may be long texts, so their pieces stay short.
+        sizes = rows.chunks[0] if self.dataset.extra else tuple(joined(rows.chunks[0], VECTOR_ROWS))
+        no_rows = da.empty((len(rows), 1), chunks=(sizes, 1), dtype=bool)
+        return self.spill(_without_features, no_rows, columns, [], only)
+
+    def feature_names(self) -> list[str]:
+        """For a column each."""
+        names, width = self.dataset.columns, self.dataset.rows.shape[1]
+        check_kept(self.file, self.dataset, features=True)
+        return names if names and len(names) == width else [f"x{i}" for i in range(width)]
 
     def with_ids(self, columns: dict[str, da.Array]) -> dict[str, da.Array]:
         """Without ids of its own a row has its number, and in a grid its coordinates too."""
@@ -55,42 +73,124 @@ class TableWriter:
             )
         return columns
 
-    def spill(self, write: Any, rows: da.Array, *args: Any) -> da.Array:
-        written = map_rows("rpdask-write", write, rows, self.pieces, *args)
+    def spill(
+        self,
+        make: Callable[..., pa.Table],
+        rows: da.Array,
+        columns: dict[str, da.Array],
+        features: list[str],
+        only: da.Array | None = None,
+        groups: int = 1,
+    ) -> da.Array:
+        """A piece for each block: `make(table, rows)`, which adds the columns of the `features`."""
+        columns, extra, sizes = self.with_ids(columns), self.dataset.extra, rows.chunks[0]
+        kept = extra.schema.names if extra else []
+        # The features have the better right to their names, but come last.
+        names, own = (
+            _apart([*columns, *features, *kept]),
+            slice(len(columns), len(columns) + len(features)),
+        )
+        names = names[: own.start] + names[own.stop :] + names[own]
+        vectors = [
+            None if v is None else with_row_chunks(v, sizes) for v in (only, *columns.values())
+        ]
+        write = partial(_write_piece, self.pieces, make, names, groups)
+        written = map_rows(
+            "rpdask-write", write, rows, extra.blocks(sizes) if extra and kept else None, *vectors
+        )
         return tree_reduce("rpdask-write", written, len)
 
-    def finish(self, sizes: np.ndarray, facts: dict[str, Any]) -> None:
+    def finish(self, sizes: Any, facts: dict[str, Any]) -> None:
         tables = (read_piece(piece) for piece in self.pieces.children())
-        write_tables(self.file, tables, new_mark(KIND, **facts))
+        write_tables(self.file, tables, new_mark(**{"kind": KIND} | facts))
 
 
 def _coordinates(numbers: np.ndarray, ticks: np.ndarray, stride: int) -> np.ndarray:
     return ticks[numbers // stride % len(ticks)]
 
 
+def check_kept(file: Location, dataset: Dataset, features: bool = False) -> None:
+    """Refuse what CSV cannot hold. Cheap, so call it before the work."""
+    if features and is_sparse(dataset.rows._meta) and file.suffix == ".csv":
+        raise ValueError(f"{file}: sparse rows need a .parquet output")
+    for field in dataset.extra.schema if dataset.extra and file.suffix == ".csv" else ():
+        if pa.types.is_nested(field.type) or "binary" in str(field.type):
+            raise ValueError(f"{file}: CSV cannot hold the column {field.name!r}; use .parquet")
+
+
+def _apart(names: list[str]) -> list[str]:
+    """An underscore after a name that is taken. DuckDB and Spark tell no case apart."""
+    taken: dict[str, str] = {}
+    for name in names:
+        while name.casefold() in taken:
+            name += "_"
+        taken[name.casefold()] = name
+    return list(taken.values())
+
+
 def _write_piece(
-    start: int, first: np.ndarray, folder: Location, names: list[str], *others: Any
+    folder: Location,
+    make: Callable[..., pa.Table],
+    names: list[str],
+    groups: int,
+    start: int,
+    rows: Any,
+    extra: pa.Table | None,
+    only: np.ndarray | None,
+    *columns: np.ndarray,
 ) -> None:
-    write_piece(folder, start, as_table(names, (first[:, 0], *others)))
-
-
-def as_table(names: list[str], columns: Any) -> pa.Table:
-    """Text stays text, and an invalid row's NaN becomes null."""
-    arrays = [
-        pa.array(c.astype(str) if c.dtype.kind == "S" else c.tolist(), pa.string())
-        if c.dtype.kind in "OSTU"
-        else pa.array(c.astype(c.dtype.newbyteorder("=")), from_pandas=True)
-        for c in columns
-    ]
-    return pa.table(arrays, names)
-
-
-def write_piece(
-    folder: Location, start: int, table: pa.Table, group_rows: int | None = None
-) -> None:
+    arrays = [*map(_as_arrow, columns), *(() if extra is None else extra.columns)]
+    table = pa.table(arrays, names[: len(arrays)])
+    if only is not None:
+        table, rows = table.filter(only), rows[only]
+    table = make(table, rows).rename_columns(names)
     require_shared(folder)
     with (folder / f"{start:020}").open("wb") as stream:
+        group_rows = max(1, -(-len(table) // groups))
         pq.write_table(table, stream, group_rows, use_dictionary=False, compression="none")
+
+
+def _without_features(table: pa.Table, rows: Any) -> pa.Table:
+    return table
+
+
+def with_features(is_spread: bool, table: pa.Table, rows: Any) -> pa.Table:
+    if is_spread:
+        rows = rows.toarray() if is_sparse(rows) else rows
+        rows = rows.astype(np.float32) if rows.dtype == np.float16 else rows
+        return appended(table, *map(_as_arrow, rows.T))
+    if not is_sparse(rows):
+        return appended(table, *vector_columns(rows))
+    # Spark's sparse vectors, which say how wide they are.
+    kind, size = np.zeros(len(table), np.int8), np.full(len(table), rows.shape[1], np.int32)
+    fields = kind, size, *vector_columns(rows)
+    return appended(
+        table, pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
+    )
+
+
+def appended(table: pa.Table, *columns: Any) -> pa.Table:
+    """The new columns have no names yet."""
+    return pa.table([*table.columns, *columns], table.column_names + [""] * len(columns))
+
+
+def vector_columns(rows: Any) -> list[pa.Array]:
+    """A column of lists or, for sparse rows, one of indices and one of values."""
+    if is_sparse(rows):
+        lists = rows.indices.astype(np.int64), rows.data
+        return [pa.LargeListArray.from_arrays(rows.indptr, values) for values in lists]
+    values = rows.astype(rows.dtype.newbyteorder("="), copy=False).ravel()
+    return [pa.FixedSizeListArray.from_arrays(values, rows.shape[1])]
+
+
+def _as_arrow(column: np.ndarray) -> pa.Array:
+    """Text stays text, and NaN or a masked value becomes null."""
+    if column.dtype.kind in "OSTU":
+        return pa.array(
+            (column.astype(str) if column.dtype.kind == "S" else column).tolist(), pa.string()
+        )
+    mask = np.ma.getmaskarray(column) if np.ma.isMA(column) else None
+    return pa.array(np.asarray(column, column.dtype.newbyteorder("=")), mask=mask, from_pandas=True)
 
 
 def read_piece(piece: Location, filters: Any = None) -> pa.Table:
@@ -108,7 +208,7 @@ def write_tables(file: Location, tables: Iterator[pa.Table], mark: dict[str, Any
             _write_csv(stream, schema.names, tables)
             return
         with pq.ParquetWriter(stream, schema, use_dictionary=[DICTIONARY_COLUMN]) as writer:
-            for table in tables:
+            for table in filter(len, tables):
                 writer.write_table(table)
 
 
@@ -124,6 +224,6 @@ def _write_csv(stream: IO[bytes], names: list[str], tables: Iterator[pa.Table]) 
 
 def _inert(column: Any) -> Any:
     """An apostrophe before text that a spreadsheet would run as a formula."""
-    if column.type != pa.string():
+    if column.type not in (pa.string(), pa.large_string()):
         return column
     return pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
