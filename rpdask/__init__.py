@@ -10,10 +10,12 @@ _HOMES = {
     "RPHash": "estimators.rphash",
     "SparseCoder": "estimators.sparse_coder",
     "decode": "kernels.lattices",
+    "find_duplicates": "estimators.curation",
     "load": "estimators.loading",
     "open_array": "io",
     "open_dataset": "io",
     "progress": "monitor.watch",
+    "select": "estimators.curation",
 }
 __all__ = list(_HOMES)
 

@@ -47,6 +47,10 @@ def fit(
         options["scale"] = start.scale if start.settings.scale == settings.scale else None
     for output in into[0].outputs if into else ():
         check_grid(output, data)
+        if output.target.suffix == ".csv":
+            from rpdask.results.tables import check_kept
+
+            check_kept(output.target, data, features=into[0].partition)
     with running("cluster", data, fit_needs(data.rows, settings, ks, *into[:1])):
         held = replace(data, rows=cached(data.rows))
         models = fit_many(held.rows, settings, ks, weights=data.weights, **options)

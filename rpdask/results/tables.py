@@ -183,6 +183,10 @@ def vector_columns(rows: Any) -> list[pa.Array]:
     return [pa.FixedSizeListArray.from_arrays(values, rows.shape[1])]
 
 
+def as_table(names: list[str], columns: Any) -> pa.Table:
+    return pa.table(list(map(_as_arrow, columns)), names)
+
+
 def _as_arrow(column: np.ndarray) -> pa.Array:
     """Text stays text, and NaN or a masked value becomes null."""
     if column.dtype.kind in "OSTU":

@@ -3,8 +3,22 @@
 from rpdask.jobs.steps.base import Step
 from rpdask.jobs.steps.clustering import Cluster, Merge, Predict, Stream, Summarize
 from rpdask.jobs.steps.coding import Encode, Learn
+from rpdask.jobs.steps.curation import Dedup, Select
 from rpdask.jobs.steps.report import Report
 from rpdask.jobs.steps.rows import Convert, Generate
 
-_ALL = (Cluster, Predict, Stream, Summarize, Merge, Report, Learn, Encode, Convert, Generate)
+_ALL = (
+    Cluster,
+    Predict,
+    Stream,
+    Summarize,
+    Merge,
+    Dedup,
+    Select,
+    Report,
+    Learn,
+    Encode,
+    Convert,
+    Generate,
+)
 STEPS: dict[str, type[Step]] = {step.__name__.lower(): step for step in _ALL}

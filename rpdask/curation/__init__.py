@@ -1,0 +1,1 @@
+"""Curating a data set: near-duplicates, and diverse subsets."""
