@@ -24,6 +24,7 @@ from rpdask.monitor.watchdog import STALL_SECONDS, TICK_SECONDS
 
 NAME = "rpdask"
 _SECONDS_TO_FLUSH = 2
+_HAS_METRICS = find_spec("prometheus_client") is not None
 
 
 def page_address(client: Client) -> str | None:
@@ -64,11 +65,10 @@ class RunsPlugin(SchedulerPlugin):
         # When each client with a run in progress last spoke, and those that have fallen silent.
         self._heard: dict[str, float] = {}
         self._silent: set[str] = set()
-        self._has_metrics = find_spec("prometheus_client") is not None
         self._clock = PeriodicCallback(self._tick, TICK_SECONDS * 1000)
         self._clock.start()
         dashboard_menu(scheduler, NAME)
-        routes = {NAME: _Page, f"{NAME}/": _Slash, f"{NAME}/updates": _Updates}
+        routes = {f"{NAME}/?": _Page, f"{NAME}/updates": _Updates}
         add_dashboard_routes(scheduler, routes, plugin=self)
 
     async def close(self) -> None:
@@ -100,7 +100,7 @@ class RunsPlugin(SchedulerPlugin):
 
     def _update(self, client: str, event: Event) -> None:
         self.runs[client].update(event)
-        if self._has_metrics:
+        if _HAS_METRICS:
             from rpdask.monitor import metrics
 
             metrics.record(self.runs[client], event)
@@ -132,13 +132,10 @@ class _Handler(RequestHandler):
 
 class _Page(_Handler):
     def get(self) -> None:
+        if self.request.path.endswith("/"):
+            return self.redirect(f"../{NAME}")  # Dask's links are relative.
         menu = dashboard_menu(self.plugin.scheduler, NAME)
         self.write(self.plugin.render("page.html", stall_seconds=STALL_SECONDS, **menu))
-
-
-class _Slash(_Handler):
-    def get(self) -> None:
-        self.redirect(f"../{NAME}")  # Dask's links are relative.
 
 
 class _Updates(_Handler):

@@ -53,14 +53,10 @@ def displayed(mode: Mode, dashboard: bool) -> Iterator[Run]:
 
     def show(event: Event) -> None:
         with in_turn:
-            run.update(event)
-            for display in displays:
-                display(event)
-
-    def show_until_end(event: Event) -> None:
-        with in_turn:
-            if run.status == "running":
-                show(event)
+            if run.status == "running":  # The watchdog may tick once more after the end.
+                run.update(event)
+                for display in displays:
+                    display(event)
 
     with ExitStack() as stack:
         stack.enter_context(listening(show))
@@ -69,7 +65,7 @@ def displayed(mode: Mode, dashboard: bool) -> Iterator[Run]:
 
             displays.append(stack.enter_context(publishing(client)))
         if displays:
-            stack.enter_context(watched(run, client, show_until_end))
+            stack.enter_context(watched(run, client, show))
         try:
             yield run
         except BaseException as error:

@@ -67,8 +67,7 @@ def _of_block(start: int, labels: np.ndarray, weights: Any, block: Any, k: int) 
     totals = np.bincount(clusters, weights, k)
     if block is None:
         return _Sums(totals)
-    sums = sparse.coo_array((weights, (clusters, members)), (k, len(labels))) @ block
-    sums = _dense(sums)
+    sums = _dense(sparse.coo_array((weights, (clusters, members)), (k, len(labels))) @ block)
     counts = np.bincount(clusters[weights > 0], minlength=k)[clusters]
     usable = np.flatnonzero((counts > 1) & (weights > 0))
     taken = usable[:: 1 + len(usable) * block.shape[1] // _SAMPLED_VALUES]

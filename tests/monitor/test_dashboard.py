@@ -160,9 +160,9 @@ def test_the_loss_of_the_only_worker_is_shown_until_it_is_back(page, capsys, fat
 
 def test_a_run_whose_client_leaves_is_shown_as_failed(client, cluster):
     with Client(cluster) as leaver, rpdask.progress("quiet", dashboard=True):
-        eventually(lambda: 'status">Running' in get(client, "rpdask"))
+        eventually(lambda: ">Running<" in get(client, "rpdask"))
         leaver.close()
-        assert eventually(lambda: 'status">Failed' in get(client, "rpdask"))
+        assert eventually(lambda: ">Failed<" in get(client, "rpdask"))
 
 
 def test_every_metric_on_the_board_is_served_and_every_one_of_ours_is_on_it(client):

@@ -51,14 +51,13 @@ def describe_clusters(group: zarr.Group, image_shape: Sequence[int] | None) -> d
         columns = Columns(model, profile, weights, measures.error)
     is_raster = "labels" in group and group["labels"].ndim > 1  # type: ignore[union-attr]
     colours = label_colours(len(sizes)) if is_raster else None
-    details = _details(group, largest, near, columns, pictures, colours)
     clusters = {
         "sizes": _rounded(sizes) if sizes.dtype.kind == "f" else sizes.tolist(),
         "weights": None if profile.cluster_weights is None else _rounded(weights),
         "spreads": _rounded(spreads),
         "gaps": _rounded(near.gaps),
         "closest": near.closest.tolist(),
-        "details": dict(_within_budget(details)),
+        "details": dict(_details(group, largest, near, columns, pictures, colours)),
     }
     return {
         "model": model,
@@ -111,6 +110,7 @@ def _details(
         typical = row_names(group, rows, group["labels"].shape)
     texts = read_record(group, Texts) if "keywords" in group else None
     described = {number: i for i, number in enumerate(texts.described.tolist())} if texts else {}
+    spent = 0
     for number, names in zip(clusters.tolist(), typical, strict=True):
         distances = _rounded(near.distances[number])
         detail: dict[str, Any] = {
@@ -126,15 +126,9 @@ def _details(
             detail["picture"] = pictures.of(number)
         if colours is not None:
             detail["colour"] = colours[number, :3].tolist()
-        yield number, detail
-
-
-def _within_budget(details: Iterator[Any]) -> Iterator[Any]:
-    spent = 0
-    for detail in details:
         if (spent := spent + len(json.dumps(detail))) > DETAIL_BYTES:
             return
-        yield detail
+        yield number, detail
 
 
 def _worst_rows(group: Any) -> list[tuple[Any, ...]]:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse.linalg import svds
 
 from rpdask.graphs.executor import threads
+from rpdask.kernels.memory import slices
 from rpdask.nearest.neighbours import nearest_neighbours
 
 NEAREST = 3
@@ -53,9 +54,8 @@ def neighbours(centers: np.ndarray, spreads: np.ndarray) -> Neighbours:
     centred /= (scale := float(np.abs(centred).max()) or 1.0)
     with threads():
         others = nearest_neighbours(centred, count + 1)[:, 1:]
-    distances, step = np.empty(others.shape), max(1, _TILE_VALUES // (count * width))
-    for start in range(0, k, step):
-        part = slice(start, start + step)
+    distances = np.empty(others.shape)
+    for part in slices(k, max(1, _TILE_VALUES // (count * width))):
         apart = centred[others[part]] - centred[part, None]
         distances[part] = np.sqrt(np.einsum("ijk,ijk->ij", apart, apart, dtype=np.float64))
     distances *= scale
@@ -73,12 +73,8 @@ def _least_gaps(
     ratios[np.isnan(ratios)] = np.inf
     own, best = np.arange(len(others)), ratios.argmin(axis=1)
     gaps, closest = ratios[own, best], others[own, best]
-    found_by_others = ratios < gaps[others]
-    finders, found, less = (
-        np.nonzero(found_by_others)[0],
-        others[found_by_others],
-        ratios[found_by_others],
-    )
+    finders, ranks = np.nonzero(ratios < gaps[others])
+    found, less = others[finders, ranks], ratios[finders, ranks]
     np.minimum.at(gaps, found, less)
     closest[found[less == gaps[found]]] = finders[less == gaps[found]]
     return gaps, closest

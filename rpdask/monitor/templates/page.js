@@ -9,21 +9,15 @@ function morph(shown, wanted) {
   nodes.forEach((node, i) => {
     const old = shown.childNodes[i];
     if (!old) shown.append(node);
-    else if (old.isEqualNode(node)) return;
-    else if (node.nodeType === Node.ELEMENT_NODE && old.cloneNode().isEqualNode(node.cloneNode())) morph(old, node);
-    else if (node.nodeName === "ARTICLE" && old.nodeName === "ARTICLE") {
-      old.className = node.className;
-      old.toggleAttribute("data-live", node.hasAttribute("data-live"));
-      morph(old, node);
-    } else old.replaceWith(node);
+    else if (old.cloneNode().isEqualNode(node.cloneNode())) morph(old, node);
+    else old.replaceWith(node);
   });
 }
 
 // Runs that have ended stay as they are. The figures of the others can no longer be trusted.
-function halt(state, status, message) {
-  for (const run of runs.querySelectorAll("[data-live]")) {
-    run.className = state;
-    run.querySelector(".status").textContent = status;
+function halt(status, message) {
+  for (const run of runs.querySelectorAll("article:not(:has(.finished, .failed))")) {
+    Object.assign(run.querySelector(".status"), { textContent: status, className: `status ${status.toLowerCase()}` });
     Object.assign(run.querySelector(".notice"), { textContent: message, hidden: false });
     for (const figure of run.querySelectorAll(".now")) figure.textContent = "–";
     run.querySelector(".open")?.classList.replace("open", "halted");
@@ -33,7 +27,7 @@ function halt(state, status, message) {
 function awaitNews() {
   clearTimeout(silence);
   const message = "Stalled: the scheduler is silent. If it runs inside the command, that may be paused.";
-  silence = setTimeout(halt, 1000 * STALL_SECONDS, "stalled", "Stalled", message);
+  silence = setTimeout(halt, 1000 * STALL_SECONDS, "Stalled", message);
 }
 
 updates.onmessage = ({ data }) => {
@@ -44,6 +38,6 @@ updates.onmessage = ({ data }) => {
 };
 updates.onerror = () => {
   clearTimeout(silence);
-  halt("failed", "Lost", "The scheduler no longer answers, and the run had not ended. This is its last state.");
+  halt("Lost", "The scheduler no longer answers, and the run had not ended. This is its last state.");
 };
 awaitNews();
