@@ -25,7 +25,7 @@ from rpdask.jobs.mixture import Mixture
 from rpdask.monitor.report import write_report
 from rpdask.results.clusters import save_model
 
-WIDTH, VOCABULARY, REPEATS = 384, 50_000, 3
+WIDTH, VOCABULARY, REPEATS = 384, 50_000, 2
 # Rows, words a text, and k.
 RUNS = ((30_000, 8, 200), (200_000, 8, 1000), (100_000, 300, 100))
 

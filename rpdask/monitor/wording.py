@@ -44,8 +44,8 @@ def pace(phase: Phase, brief: bool = False) -> str:
         state = DELAYS["waiting"] if phase.halt == "waiting" else phase.halt
     elif phase.seconds_left is not None:
         state = f"{short(phase.rate)} rows/s, {duration(phase.seconds_left)} left"
-    elif phase.done < phase.rows:
-        return rows
+    elif phase.done < phase.rows and phase.rounds is None:
+        return f"{rows}, {duration(phase.seconds)}" if phase.seconds else rows
     else:
         rows = rows and f"{phase.rows:,} rows"
         work = "finishing" if phase.rows else "running"

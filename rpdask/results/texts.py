@@ -97,16 +97,18 @@ def named_texts(dataset: Dataset, rows: ArrayLike) -> dict[str, str]:
 
 def _take(start: int, _: Any, block: "pa.Table", wanted: np.ndarray) -> np.ndarray:
     own = wanted[(wanted >= start) & (wanted < start + len(block))]
-    return np.array(list(map(_shown, _starts(block.take(own - start)).to_pylist())), object)
+    return np.array(list(map(_shown, _texts(block).take(own - start).to_pylist())), object)
 
 
-def _starts(block: "pa.Table") -> "pa.ChunkedArray":
+def _texts(block: "pa.Table") -> "pa.ChunkedArray":
+    return block.column(0).cast("large_string").fill_null("")
+
+
+def _starts(texts: "pa.ChunkedArray") -> "pa.ChunkedArray":
     import pyarrow.compute as pc
 
     # One more than is shown, to tell that a text goes on.
-    return pc.utf8_slice_codeunits(
-        block.column(0).cast("large_string").fill_null(""), 0, LONGEST + 1
-    )
+    return pc.utf8_slice_codeunits(texts, 0, LONGEST + 1)
 
 
 def _shown(text: str) -> str:
@@ -119,8 +121,9 @@ def _of_block(
     import pyarrow as pa
 
     rows = np.arange(start, start + len(block), dtype=np.uint64)
-    columns = {"row": rows, "label": labels[:, 0], "distance": distances, "text": _starts(block)}
-    return _merged(budget, [pa.table(columns)])
+    columns = {"row": rows, "label": labels[:, 0], "distance": distances, "text": _texts(block)}
+    chosen = _merged(budget, [pa.table(columns)])
+    return chosen.drop_columns("text").append_column("text", _starts(chosen["text"]))
 
 
 def _merged(budget: _Budget, partials: list["pa.Table"]) -> "pa.Table":
@@ -138,7 +141,7 @@ def _choices(table: "pa.Table", budget: _Budget) -> tuple[np.ndarray, np.ndarray
     import pyarrow.compute as pc
 
     rows, labels, distances = (table[name].to_numpy() for name in ("row", "label", "distance"))
-    lengths = pc.binary_length(table["text"]).to_numpy()
+    lengths = pc.binary_length(table["text"]).to_numpy().clip(max=LONGEST)
     usable = np.flatnonzero(budget.is_described[labels] & (lengths > 0))
     # One sort orders by label and a key of 32 bits. Floats of one sign order as their bits do.
     high = labels.astype(np.int64) << 32

@@ -69,8 +69,10 @@ def test_a_halt_replaces_rate_and_time_left_and_is_not_counted_in_them(halt):
     assert after.endswith("25k rows/s, 20.00 s left")
 
 
-def test_the_clock_runs_through_a_search_whose_rounds_are_counted():
-    events = [("progress", 1, {"done": 1_000_000}), ("rounds", 1e9, {"errors": [2], "more": 7})]
+# A lone block is counted and searched in one task, so none of its rows are done.
+@pytest.mark.parametrize("done", [0, 1_000_000])
+def test_the_clock_runs_through_a_search_whose_rounds_are_counted(done):
+    events = [("progress", 1, {"done": done}), ("rounds", 1e9, {"errors": [2], "more": 7})]
     lines = replay(io.StringIO(), LONG_PHASE[0], *events, ("tick", 12, {}))
     assert lines.splitlines()[-1] == "sums      1,000,000 rows, searching, round 7, 12.00 s"
 
