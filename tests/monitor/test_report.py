@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from rpdask.cli import run
 from rpdask.clustering.fit import fit
 from rpdask.clustering.model import Model
 from rpdask.clustering.passes.labels import assign
@@ -50,8 +51,8 @@ def store(tmp_path):
     def store(source, centers, **options):
         dataset, model = open_dataset(source, **options), model_of(centers)
         assignment = assign(dataset.rows, model, dataset.weights)
-        run = {"seconds": {"sketch": 1.5}}
-        write_clustering(tmp_path / "out.zarr", model, dataset, assignment, run=run)
+        history = {"seconds": {"sketch": 1.5}}
+        write_clustering(tmp_path / "out.zarr", model, dataset, assignment, run=history)
 
     return store
 
@@ -117,6 +118,19 @@ def test_equal_weights_change_no_spread_and_no_error(show, store, tmp_path, is_f
         file.write_text(json.dumps(metadata))
     page = show()
     assert (page.inner_text("#error"), figures(page)[:3]) == ("3.333", ["1", "4", "0.7071"])
+
+
+def test_scaled_columns_are_described_in_their_own_units(show, tmp_path):
+    pytest.importorskip("pyarrow")
+    rows = ["20,49000", "22,51000"] * 3 + ["60,49000", "62,51000"] * 2
+    (tmp_path / "in.csv").write_text("\n".join(["age,income", *rows]))
+    np.save(tmp_path / "init.npy", [[21.0, 50_000], [61, 50_000]])
+    files = [tmp_path / "in.csv", "--init", tmp_path / "init.npy", "-o", tmp_path / "out.zarr"]
+    assert run(["cluster", *map(str, files), "-k", "2", "--scale", "standard", "--quiet"]) == 0
+    page = show()
+    assert cells(page, "#detail tr:has(td)") == ["▼ age", "21.0", "37.0"]
+    assert float(figures(page)[2]) == pytest.approx(1, rel=0.1)
+    assert "income, scaled" in page.text_content("#map")
 
 
 def test_a_model_is_explored_by_keyboard_on_a_map_to_scale(show, tmp_path):

@@ -139,11 +139,12 @@ def _worst_rows(group: Any) -> list[tuple[Any, ...]]:
 
 
 def _map(model: Model, numbers: np.ndarray, sizes: np.ndarray, spreads: np.ndarray) -> Markup:
-    centers = model.centers[numbers]
+    centers = model.scaled_centers[numbers]
     if centers.shape[1] == 2:
-        places, labels = centers.astype(float), column_names(model) or []
+        places = centers.astype(float)
+        labels = [name + ", scaled" * bool(model.scale) for name in column_names(model) or []]
     else:
-        places, shares = principal_plane(model.scaled_centers[numbers])
+        places, shares = principal_plane(centers)
         labels = [f"principal axis {i}: {s:.0%} of the variance" for i, s in enumerate(shares, 1)]
     spreads = np.nan_to_num(spreads)
     ratios = spreads / (np.median(spreads) or spreads.max() or 1)
