@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from rpdask.monitor.report.rows import row_names
 from rpdask.results.stores import read_array
@@ -73,7 +72,6 @@ def describe_subset(group: Any) -> dict[str, Any]:
         "bands": [(sizes[band], picked[band]) for band in bands],
         "left_out": np.count_nonzero(picked == 0),
         "left_out_by_chance": round(((1 - picked.sum() / sizes.sum()) ** sizes).sum()),
-        "effective": [np.exp(entr(counts / counts.sum()).sum()) for counts in (sizes, picked)],
         "shown": _named(selected[shown], names, texts),
     }
 
