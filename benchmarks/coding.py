@@ -127,7 +127,9 @@ def spams_coding(problem: Problem) -> tuple[float, np.ndarray, float]:
         solve, limits = spams.decompSimplex, {"computeXtX": True}
     elif options:
         solve = spams.omp if seen is None else spams.ompMask
-        limits = {"L": options.get("n_nonzero"), "eps": options.get("max_error")}
+        # A limit that is left out is read from stale memory.
+        most, error = options.get("n_nonzero", len(arrays[0])), options.get("max_error", 0)
+        limits = {"L": most, "eps": error, "lambda1": 0}
     else:
         solve = spams.lasso if seen is None else spams.lassoMask
         # It scales lambda1 by the row's share of seen features, which here is the same for all.

@@ -35,8 +35,9 @@ Method = Callable[[np.ndarray], Codes]
 
 def solver_bytes(n_atoms: int, n_features: int) -> int:
     """What a process holds at most: atoms as given, as scaled and in panels; and Gram matrices."""
-    grams = [size * n_atoms**2 for size in (4, 8)]
-    return 28 * n_atoms * n_features + sum(gram for gram in grams if gram <= GRAM_BYTES)
+    # OMP adds 16 bits to each entry.
+    grams = [(size + 2) * n_atoms**2 for size in (4, 8) if size * n_atoms**2 <= GRAM_BYTES]
+    return 28 * n_atoms * n_features + sum(grams)
 
 
 class Solver(ABC):

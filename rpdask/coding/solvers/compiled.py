@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
+from rpdask.kernels.coding.layout import make_workspace
 from rpdask.kernels.jit import frozen
 
 _NO_FLOAT32, _NO_FLOAT64 = frozen(np.empty(0, np.float32)), frozen(np.empty(0))
 
 
 class CompiledMethod(threading.local):
-    """Calls `kernel(problem, work, signals, limit, codes)`. Each thread keeps its own memory."""
+    """Calls `kernel(problem, work, signals, more(), codes)`. Each thread has its own memory."""
 
-    def __init__(
-        self, kernel: Any, problem: Any, make_work: Callable[[], Any], limit: float
-    ) -> None:
-        self.kernel, self.problem, self.work, self.limit = kernel, problem, make_work(), limit
+    def __init__(self, kernel: Any, problem: Any, capacity: int, more: Callable[[], Any]) -> None:
+        self.kernel, self.problem, self.more = kernel, problem, more()
+        self.work = make_workspace(problem, capacity)
         self._rows, self._values, self._indices = 0, np.empty(0), np.empty(0, np.int32)
 
     def __call__(self, signals: np.ndarray) -> Codes:
@@ -31,8 +31,8 @@ class CompiledMethod(threading.local):
         if self._rows != len(signals):
             self._resize(len(signals))
         flat = frozen(signals.astype(code_dtype(signals.dtype), copy=False).ravel())
-        pair = (flat, _NO_FLOAT64) if flat.itemsize == 4 else (_NO_FLOAT32, flat)
-        self.kernel(self.problem, self.work, pair, self.limit, self._codes)
+        rows = (flat, _NO_FLOAT64, True) if flat.itemsize == 4 else (_NO_FLOAT32, flat, False)
+        self.kernel(self.problem, self.work, rows, self.more, self._codes)
         return self._codes
 
     def _resize(self, rows: int) -> None:

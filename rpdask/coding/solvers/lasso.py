@@ -13,7 +13,7 @@ from rpdask.coding.solvers import fallbacks
 from rpdask.coding.solvers.base import LARGE, Method, Solver
 from rpdask.coding.solvers.compiled import CompiledMethod
 from rpdask.kernels.coding.active_set import solve_rows
-from rpdask.kernels.coding.layout import SCANNED, Problem, make_workspace
+from rpdask.kernels.coding.layout import SCANNED, Problem
 from rpdask.kernels.memory import padded
 
 # The factor of a larger support would outgrow every cache. Coordinate descent finishes those.
@@ -64,8 +64,7 @@ class Lasso(Solver):
     def _compile(self, problem: Problem) -> CompiledMethod:
         rank = problem.n_atoms if self.settings.l2 else problem.n_features
         capacity = min(problem.n_atoms, rank, LARGEST_SUPPORT) + 1
-        work = partial(make_workspace, problem, capacity)
-        return CompiledMethod(solve_rows, problem, work, self.settings.tol)
+        return CompiledMethod(solve_rows, problem, capacity, partial(float, self.settings.tol))
 
     def _is_few(self, n_rows: int) -> bool:
         """Whether these rows, and all before them, are too few to repay a Gram matrix."""

@@ -13,8 +13,8 @@ from rpdask.kernels.memory import aligned_zeros, padded, slices
 
 # Atoms in one piece of work: whole panels, whole sixes, and few enough to stay in the cache.
 _BAND = 96
-# Fewer values than this are not worth a thread.
-_LEAST_VALUES = 2**16
+# Values that are worth a thread, and still stay in the cache.
+CACHED_VALUES = 2**16
 
 
 def blank_problem(n_atoms: int, n_features: int, mirror: float) -> Problem:
@@ -38,7 +38,7 @@ def make_problem(atoms: np.ndarray, settings: CodingSettings) -> Problem:
         np.divide(1, lengths, out=scales, where=lengths > 0)
         unit *= scales[:, None]
 
-    each(fill, slices(problem.n_atoms, max(_BAND, _LEAST_VALUES // problem.width)))
+    each(fill, slices(problem.n_atoms, max(_BAND, CACHED_VALUES // problem.width)))
     scales = problem.scales
     problem.thresholds[: len(atoms)] = np.where(scales > 0, settings.alpha * scales, np.inf)
     problem.ridges[:] = settings.l2 * scales * scales

@@ -9,9 +9,12 @@ from scipy import sparse
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.solvers.base import TILE_VALUES, Method, Solver
 from rpdask.coding.solvers.compiled import CompiledMethod
-from rpdask.kernels.coding.layout import Problem, make_workspace
-from rpdask.kernels.coding.pursuit import NOISE, pursue_rows
-from rpdask.kernels.memory import slices
+from rpdask.coding.solvers.problems import CACHED_VALUES
+from rpdask.graphs.executor import each
+from rpdask.kernels.coding import coarse
+from rpdask.kernels.coding.layout import Problem, odd_stride
+from rpdask.kernels.coding.pursuit import NOISE, make_group, pursue_rows
+from rpdask.kernels.memory import aligned_zeros, padded, slices
 
 # An atom this near to the span of a code differs from it only as rounding to float32 would.
 _DEPENDENT = 3e-7
@@ -37,8 +40,17 @@ class Pursuit(Solver):
         return [partial(self._from_atoms, dtype)]
 
     def _compile(self, problem: Problem) -> CompiledMethod:
-        work = partial(make_workspace, problem, self._most, problem.span)
-        return CompiledMethod(pursue_rows, problem, work, self.settings.max_error or 0.0)
+        span = problem.span
+        gram = aligned_zeros(
+            (self.n_atoms, odd_stride(padded(span, coarse.RUN), np.int16)), np.int16
+        )
+
+        def fill(band: slice) -> None:
+            gram[band, :span] = np.rint(problem.gram[band, :span] * coarse.ONE)
+
+        each(fill, slices(self.n_atoms, -(-CACHED_VALUES // span)))
+        group = partial(make_group, gram, self._most, self.settings.max_error or 0.0)
+        return CompiledMethod(pursue_rows, problem, self._most, group)
 
     def _from_atoms(self, precision: Any, signals: np.ndarray) -> Codes:
         """With no Gram matrix. Atoms are chosen in `precision`, and fitted in float64."""

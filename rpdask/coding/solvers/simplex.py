@@ -8,7 +8,7 @@ import numpy as np
 from rpdask.coding.solvers.base import Method, Solver
 from rpdask.coding.solvers.compiled import CompiledMethod
 from rpdask.coding.solvers.problems import blank_problem
-from rpdask.kernels.coding.layout import Problem, make_workspace
+from rpdask.kernels.coding.layout import Problem
 from rpdask.kernels.coding.simplex import unmix_rows
 
 
@@ -26,8 +26,8 @@ class Simplex(Solver):
 
     def _compile(self, problem: Problem) -> CompiledMethod:
         rank = problem.n_atoms if self.settings.l2 else problem.n_features + 1
-        work = partial(make_workspace, problem, min(problem.n_atoms, rank + 1))
-        return CompiledMethod(unmix_rows, problem, work, self._scale)
+        capacity = min(problem.n_atoms, rank + 1)
+        return CompiledMethod(unmix_rows, problem, capacity, partial(float, self._scale))
 
     @cached_property
     def _origin(self) -> np.ndarray:

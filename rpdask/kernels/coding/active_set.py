@@ -58,9 +58,10 @@ def _solve(
 
 
 @kernel
-def solve_rows(arrays: Problem, memory: Workspace, signals: Signals, tol: float, out: Any) -> None:
+def solve_rows(arrays: Problem, memory: Workspace, given: Signals, tol: float, out: Any) -> None:
     """As `rows` describes."""
     problem, work, codes, rows = pointers(arrays), pointers(memory), pointers(out), len(out[-1])
+    signals = pointers(given)
     for row in range(rows):
         correlations = correlations_of(problem, work, signals, row, rows)
         take_signal(problem, work, signals, row)

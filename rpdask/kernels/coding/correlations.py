@@ -12,11 +12,13 @@ from rpdask.kernels.lanes import advance, filled, load, multiply_add, pointers, 
 @helper
 def correlate(rows: Any, count: int, d: int, panels: Any, span: int, out: Any, stride: int) -> None:
     """The products of `count` rows with the first `span` atoms, six rows by a panel at a time."""
+    # In float64 the registers hold only two rows' sums. LLVM drops those that go unused.
+    step = 6 if isinstance(out[0], np.float32) else 2
     for j in range(0, span, LANES):
-        for row in range(0, count, 6):
+        for row in range(0, count, step):
             ids = next_six(row, count)
             sums = six_sums(advance(panels, j * d), rows, d, ids, False)
-            for i in range(6):
+            for i in range(step):
                 store(out, ids[i] * stride + j, sums[i])
 
 

@@ -11,6 +11,8 @@ from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
 CANDIDATES = 16
 # For loops over all atoms, over the features and over the support.
 SCANNED, LONG, SHORT = 64, 32, 8
+# Rows that OMP takes together. With more, their rows of the Gram matrix would outgrow the cache.
+GROUP = 4
 
 
 class Problem(NamedTuple):
@@ -86,15 +88,15 @@ def odd_stride(count: int, dtype: Any) -> int:
     return padded(count, 2 * line) + line
 
 
-def make_workspace(problem: Problem, capacity: int, row: int = 0) -> Workspace:
-    """Memory for supports of up to `capacity` atoms, and a table with rows of at least `row`."""
+def make_workspace(problem: Problem, capacity: int) -> Workspace:
+    """Memory for supports of up to `capacity` atoms."""
     rough = problem.gram.dtype
     room = capacity + CANDIDATES
-    stride = odd_stride(max(CANDIDATES + room, row), rough)
+    stride = odd_stride(CANDIDATES + room, rough)
     # The proof lists every atom near its threshold after the support.
     listed = room + problem.span
-    # Atoms too many for the cache are read once for more signals.
-    batch = 6 * min(max(problem.panels.size // 8192, 2), 16)
+    # Atoms too many for the cache are read once for more signals: whole sixes, and groups.
+    batch = 12 * min(max(problem.panels.size // 16384, 1), 8)
     return Workspace(
         rough_signals=aligned_zeros((batch, problem.n_features), rough),
         correlations=aligned_zeros((batch, problem.span), rough),

@@ -1,30 +1,32 @@
 """How signals enter a solver and how codes leave it.
 
-Every solver's kernel takes `(problem, work, signals, limit, codes)`. `signals` is a flat float32
-array and a flat float64 one, of which one is empty. That way a single build, which takes seconds,
-serves both types with no copy. `codes` holds CSR arrays of float64, int32 and int64 with room for
-`work.capacity` values a row, and then a float64 objective and gap for each row.
+Every solver's kernel takes `(problem, work, signals, more, codes)`. `signals` is a flat float32
+array, a flat float64 one, and whether the first is the one in use. That way a single build, which
+takes seconds, serves both types with no copy. `codes` holds CSR arrays of float64, int32 and int64
+with room for `work.capacity` values a row, and then a float64 objective and gap for each row.
 """
 
+import math
 from typing import Any
-
-import numpy as np
 
 from rpdask.kernels.coding.correlations import correlate, correlate_one
 from rpdask.kernels.coding.layout import Problem, Workspace
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lanes import advance, pointers
+from rpdask.kernels.lanes import advance
 
-Signals = tuple[np.ndarray, np.ndarray]
+Signals = tuple[Any, Any, bool]
+
+
+@helper
+def _value(signals: Signals, place: int) -> float:
+    return signals[0][place] if signals[2] else signals[1][place]
 
 
 @helper
 def _fetch(out: Any, signals: Signals, start: int, count: int, has_gram: bool) -> None:
     """Without a Gram matrix, a missing value becomes zero."""
-    narrow, wide = pointers(signals)
-    is_narrow = signals[0].size > 0
     for i in range(count):
-        value = narrow[start + i] if is_narrow else wide[start + i]
+        value = _value(signals, start + i)
         out[i] = value if has_gram | (value == value) else 0
 
 
@@ -32,11 +34,8 @@ def _fetch(out: Any, signals: Signals, start: int, count: int, has_gram: bool) -
 def take_signal(problem: Problem, work: Workspace, signals: Signals, row: int) -> None:
     d = problem.n_features
     _fetch(work.signal, signals, row * d, d, problem.has_gram)
-    if not problem.has_gram:
-        narrow, wide = pointers(signals)
-        for i in range(d):
-            value = narrow[row * d + i] if signals[0].size else wide[row * d + i]
-            work.seen[i] = value == value
+    for i in range(0 if problem.has_gram else d):
+        work.seen[i] = not math.isnan(_value(signals, row * d + i))
 
 
 @helper

@@ -143,11 +143,10 @@ def _solve(problem: Problem, work: Workspace) -> tuple[int, float, float]:
 
 
 @kernel
-def unmix_rows(
-    arrays: Problem, memory: Workspace, signals: Signals, scale: float, out: Any
-) -> None:
+def unmix_rows(arrays: Problem, memory: Workspace, given: Signals, scale: float, out: Any) -> None:
     """As `rows` describes. Signals are moved as the atoms were: to `origin`, then by `scale`."""
-    problem, work, codes = pointers(arrays), pointers(memory), pointers(out)
+    problem, work = pointers(arrays), pointers(memory)
+    signals, codes = pointers(given), pointers(out)
     for row in range(len(out[-1])):
         take_signal(problem, work, signals, row)
         for j in range(problem.n_features):
