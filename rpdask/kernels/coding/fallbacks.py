@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from rpdask.kernels.coding.correlations import fill_gram, fill_panels
-from rpdask.kernels.coding.duality import judge
 from rpdask.kernels.coding.layout import Problem
-from rpdask.kernels.coding.proof import dot
+from rpdask.kernels.coding.proof import dot, judge
 from rpdask.kernels.jit import kernel
 from rpdask.kernels.lanes import advance, pointers
 
@@ -54,7 +53,7 @@ def judge_rows(
                 listed += 1
             products[row, atom] = excess * inverse
         out[0, row], out[1, row] = judge(
-            problem, atoms, weights, gradient, listed, energy, lengths[0, row], 0.0
+            problem, atoms, weights, gradient, listed, energy, lengths[0, row]
         )
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from rpdask.kernels.coding import factor, support
-from rpdask.kernels.coding.duality import judge
 from rpdask.kernels.coding.layout import CANDIDATES, LONG, SHORT, Problem, Workspace
 from rpdask.kernels.jit import helper
 from rpdask.kernels.lanes import advance, filled, load, store, total, without_sign
@@ -11,6 +10,10 @@ from rpdask.kernels.lanes import advance, filled, load, store, total, without_si
 # Below this, float32 rounding is no longer relative.
 _TINY = 1e-30
 _DOT_LANES = LONG // 2
+# Rounding in a float64 gradient, for each unit of the terms that it sums.
+_ROUNDING = 4 * 2.0**-52
+# Terms beyond this many times the signal earn no more allowance, which would pass any code.
+_MOST_CANCELLED = 100
 
 
 @helper
@@ -41,21 +44,15 @@ def set_residual(problem: Problem, work: Workspace, n: int) -> None:
 
 
 @helper
-def _measure(problem: Problem, work: Workspace, first: int, last: int) -> None:
-    for i in range(first, last):
-        atom = work.members[i]
-        product = dot(advance(problem.atoms, atom * problem.width), work.residual, problem.width)
-        work.exact_gradient[i] = product - problem.ridges[atom] * work.weights[i]
-
-
-@helper
-def _measure_all(problem: Problem, work: Workspace, n: int, listed: int) -> float:
-    """From a fresh residual. Returns twice the smooth part of the objective."""
+def _measure(problem: Problem, work: Workspace, n: int, listed: int) -> float:
+    """Set the listed atoms' exact gradient. Returns twice the smooth part of the objective."""
     set_residual(problem, work, n)
-    _measure(problem, work, 0, listed)
     energy = dot(work.residual, work.residual, problem.width)
-    for i in range(n):
-        energy += problem.ridges[work.members[i]] * work.weights[i] ** 2
+    for i in range(listed):
+        atom, weight = work.members[i], work.weights[i]
+        product = dot(advance(problem.atoms, atom * problem.width), work.residual, problem.width)
+        work.exact_gradient[i] = product - problem.ridges[atom] * weight
+        energy += problem.ridges[atom] * weight**2
     return energy
 
 
@@ -74,6 +71,42 @@ def _list_suspects(problem: Problem, work: Workspace, n: int, margin: float) -> 
 
 
 @helper
+def judge(
+    problem: Problem,
+    atoms: Any,
+    weights: Any,
+    gradient: Any,
+    count: int,
+    energy: float,
+    norm: float,
+) -> tuple[float, float]:
+    """The objective and the relative duality gap.
+
+    The `count` listed atoms include all that are in use or pass their thresholds. `energy` is
+    twice the smooth part of the objective, and `norm` is the length of the signal. The dual point
+    is the residual, shrunk until no atom passes. What float64 cannot resolve counts as zero, which
+    gives alpha = 0 a gap too.
+    """
+    terms = penalty = alignment = 0.0
+    for i in range(count):
+        if weights[i] != 0:
+            terms += abs(weights[i])
+            penalty += abs(weights[i]) * problem.thresholds[atoms[i]]
+            alignment += weights[i] * gradient[i]
+    rounding = _ROUNDING * min(norm + terms, _MOST_CANCELLED * norm)
+    allowed = pulled = 1.0
+    for i in range(count):
+        pull = max(gradient[i], problem.mirror * gradient[i]) - rounding
+        threshold = problem.thresholds[atoms[i]]
+        if threshold * pulled < allowed * pull:
+            allowed, pulled = threshold, pull
+    shrink = allowed / pulled
+    objective = energy / 2 + penalty
+    gap = energy / 2 * (1 - shrink) ** 2 + penalty - shrink * alignment - rounding * terms
+    return objective, 0.0 if gap <= 0 else gap / objective
+
+
+@helper
 def refine(
     problem: Problem, work: Workspace, norm: float, n: int, worst: float
 ) -> tuple[float, float]:
@@ -82,38 +115,16 @@ def refine(
     Atoms near their thresholds are measured too, and their values replace those of the scan.
     """
     members, exact, direction = work.members, work.exact_gradient, work.direction
-    energy = _measure_all(problem, work, n, n)
+    _measure(problem, work, n, n)
     for i in range(n):
         direction[i] = exact[i] - work.signs[i] * problem.thresholds[members[i]]
     factor.solve(work, n)
-    step = size(direction, n)
-
     # The worst case of rounding in a sum of n Gram entries, each a sum over the features.
     rounding = (problem.n_features + n + 4) * problem.epsilon / 2
-    margin = rounding * (norm + size(work.weights, n)) + step + _TINY
+    margin = rounding * (norm + size(work.weights, n)) + size(direction, n) + _TINY
     listed = _list_suspects(problem, work, n, margin) if worst > -margin else n
-    if not problem.has_gram:
-        support.move(work, n, 1.0)
-        energy = _measure_all(problem, work, n, listed)
-        for i in range(n, listed):
-            work.gradient[members[i]] = exact[i]
-        return judge(problem, members, work.weights, exact, listed, energy, norm, 0.0)
-    _measure(problem, work, n, listed)
-
-    # The step is so short that the rough Gram matrix gives its effect almost exactly.
-    for i in range(listed):
-        row, change = advance(problem.gram, members[i] * problem.stride), 0.0
-        for j in range(n):
-            change += row[members[j]] * direction[j]
-        if i < n:
-            energy -= direction[i] * (2 * exact[i] - change)
-        else:
-            work.gradient[members[i]] = exact[i] - change
-        exact[i] -= change
     support.move(work, n, 1.0)
-    doubt = rounding * step
-    objective, gap = judge(
-        problem, members, work.weights, exact, listed, max(energy, 0.0), norm, doubt
-    )
-    # Where the step was long after all, the energy is in doubt as well.
-    return objective, gap + doubt * step / objective if step != 0 else gap
+    energy = _measure(problem, work, n, listed)
+    for i in range(n, listed):
+        work.gradient[members[i]] = exact[i]
+    return judge(problem, members, work.weights, exact, listed, energy, norm)
