@@ -98,3 +98,21 @@ def test_max_error_holds_in_float32_with_no_atom_to_spare(each_method, max_error
     assert errors(codes, ATOMS, signals).max() <= max_error
     np.testing.assert_array_equal(codes.indptr, exact.indptr)
     assert solve(ATOMS, signals, max_error=max_error, n_nonzero=2).getnnz(axis=1).max() <= 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_coarse_scan_changes_no_choice(seed):
+    """Twins tie to far less than 16 bits, and a large offset makes the residual tiny."""
+    atoms, signals = problem(300, 60, rows=9, seed=seed)
+    atoms[150:] = unit(atoms[:150] + 10.0 ** -(1 + seed) * atoms[150:])
+    signals += 10.0 ** (seed % 3) * atoms[5]
+    expected = orthogonal_mp(atoms.T, signals.T, n_nonzero_coefs=25).T
+    np.testing.assert_array_equal(solve(atoms, signals, n_nonzero=25).toarray() != 0, expected != 0)
+
+
+def test_a_code_does_not_depend_on_the_rows_beside_it():
+    signals = (SIGNALS * np.geomspace(1e-30, 1e30, 5).repeat(10)[:, None]).astype("f4")
+    signals[::7] = 0
+    order, limits = np.random.default_rng(0).permutation(50), {"max_error": 3, "n_nonzero": 9}
+    codes = solve(ATOMS, signals, **limits)[order]
+    assert (solve(ATOMS, signals[order], **limits) != codes).nnz == 0
