@@ -89,9 +89,9 @@ def coding_needs(n_atoms: int, n_features: int, more: int = 0) -> Needs:
     return Needs(held=(solver_bytes(n_atoms, n_features) + more) // 2)
 
 
-def learning_needs(rows: da.Array, settings: LearningSettings, is_stream: bool) -> Needs:
+def learning_needs(rows: da.Array, settings: LearningSettings, done: int | None) -> Needs:
     """The sample, and a batch's residuals as they arrive and as they are joined."""
-    sizes = batches.batch_sizes(rows.shape, settings, is_stream)
+    sizes = batches.batch_sizes(rows.shape, settings, done)
     count = batches.sample_size(rows.shape, settings, sizes) + 2 * max(sizes, default=0)
     row_bytes = rows.shape[1] * code_dtype(rows.dtype).itemsize
     return coding_needs(settings.n_components, rows.shape[1], count * row_bytes)
@@ -145,13 +145,15 @@ def learn(
     shape = settings.n_components, rows.shape[1]
     if start is not None and start.shape != shape:
         raise ValueError(f"init has shape {start.shape}, but the dictionary needs {shape}")
-    sizes = batches.batch_sizes(rows.shape, settings, is_stream)
-    with running("learn", data, learning_needs(rows, settings, is_stream)):
+    goes_on = is_stream and isinstance(init, Dictionary)
+    done = len(init.objectives) if goes_on else 0 if is_stream else None
+    sizes = batches.batch_sizes(rows.shape, settings, done)
+    with running("learn", data, learning_needs(rows, settings, done)):
         size = batches.sample_size(rows.shape, settings, sizes)
         sample = batches.draw_sample(rows, settings, size)
         start = _centres(sample, settings) if start is None else start
         first = learner.first_dictionary(start, sample.dtype, settings)
-        if is_stream and isinstance(init, Dictionary):
+        if goes_on:
             first = replace(first, objectives=init.objectives, usage=init.usage)
         return learner.learn(first, batches.batches(rows, sample, settings, sizes), is_stream)
 

@@ -17,7 +17,7 @@ def test_batches_come_evenly_from_a_bounded_sample(monkeypatch, atoms, is_drawn_
     monkeypatch.setattr("rpdask.coding.learning.batches._SAMPLE_VALUES", 3000)
     rows = da.arange(10_000.0, chunks=777)[:, None]
     settings = LearningSettings(n_components=atoms, max_iter=21)
-    sizes = batch_sizes(rows.shape, settings, is_stream=False)
+    sizes = batch_sizes(rows.shape, settings, done=None)
     sample = draw_sample(rows, settings, sample_size(rows.shape, settings, sizes))
     assert len(np.unique(sample.compute())) == len(sample) == sizes[-1] == 3000
 
@@ -32,5 +32,11 @@ def test_batches_come_evenly_from_a_bounded_sample(monkeypatch, atoms, is_drawn_
 
 @pytest.mark.parametrize("rows", [1, 1023, 5000, 100_001])
 def test_a_stream_takes_as_many_rows_as_it_is_given(rows):
-    sizes = batch_sizes((rows, 8), LearningSettings(n_components=4), is_stream=True)
+    sizes = batch_sizes((rows, 8), LearningSettings(n_components=4), done=0)
     assert sum(sizes) == rows and len(sizes) <= 40
+
+
+def test_a_streams_batches_grow_as_a_fits_do():
+    settings = LearningSettings(n_components=4)
+    counts = [len(batch_sizes((8192, 8), settings, done)) for done in (0, 10, 20, 10**6)]
+    assert counts == [8, 4, 2, 1]

@@ -24,8 +24,9 @@ _SAMPLE_BLOCKS = 8
 START_ROWS_PER_ATOM = 16
 # A sample has at least this many rows for each atom, and is gone through once for each such share.
 _ROWS_FOR_A_PASS = 8
-# A smaller batch or block would cost more to schedule than to code.
+# A smaller batch or block, or a task of fewer multiply-adds, costs more to schedule than to code.
 _LEAST_BATCH, _LEAST_BLOCK = 1024, 256
+_LEAST_PRODUCTS = 2**22
 _UPDATES_TO_DOUBLE = 10
 
 # An array; a function from a block's first row and length to the places in it of the batch's rows;
@@ -33,15 +34,23 @@ _UPDATES_TO_DOUBLE = 10
 Batch = tuple[da.Array, Callable[[int, int], np.ndarray], int]
 
 
-def batch_sizes(shape: tuple[int, int], settings: LearningSettings, is_stream: bool) -> list[int]:
-    """A stream's batches are equal, and add up to its rows unless samples cannot hold those."""
-    n, first = shape[0], max(_LEAST_BATCH, 2 * settings.n_components)
+def batch_sizes(shape: tuple[int, int], settings: LearningSettings, done: int | None) -> list[int]:
+    """`done` counts a stream's updates so far, and is None for a fit.
+
+    A stream's batches are equal, and add up to its rows unless samples cannot hold those.
+    """
+    n, turns = shape[0], np.arange(settings.max_iter) if done is None else np.array([done])
+    growth = 2 ** np.minimum(turns / _UPDATES_TO_DOUBLE, np.log2(n))
     most = min(n, _largest_sample(shape[1], settings))
-    if is_stream:
-        count = max(1, min(n // first, settings.max_iter))
-        return [min(_quota(i, 1, n, count), most) for i in range(count)]
-    doublings = np.minimum(np.arange(settings.max_iter) / _UPDATES_TO_DOUBLE, np.log2(n))
-    return np.minimum(first * 2**doublings, most).astype(int).tolist()
+    sizes = np.minimum(_first_batch(settings) * growth, most).astype(int).tolist()
+    if done is None:
+        return sizes
+    count = max(1, min(n // sizes[0], settings.max_iter))
+    return [min(_quota(i, 1, n, count), most) for i in range(count)]
+
+
+def _first_batch(settings: LearningSettings) -> int:
+    return max(_LEAST_BATCH, 2 * settings.n_components)
 
 
 def _largest_sample(n_features: int, settings: LearningSettings) -> int:
@@ -59,7 +68,9 @@ def draw_sample(rows: da.Array, settings: LearningSettings, size: int, turn: int
     edges = [0, *np.cumsum(rows.chunks[0]).tolist()]
     quotas = np.diff([edge * size // n for edge in edges]).tolist()
     drawn = _as_rows(map_rows("rpdask-sample", _draw, rows, size, n, seed, settings), quotas, rows)
-    packed = drawn.rechunk((max(_LEAST_BLOCK, -(-size // _SAMPLE_BLOCKS)), -1), method="tasks")
+    products = _first_batch(settings) * settings.n_components * rows.shape[1]
+    blocks = min(-(-products // _LEAST_PRODUCTS), _SAMPLE_BLOCKS)
+    packed = drawn.rechunk((max(_LEAST_BLOCK, -(-size // blocks)), -1), method="tasks")
     shuffled = _as_rows(map_rows("rpdask-sample", _shuffle, packed, seed), packed.chunks[0], rows)
     return persist("sample", shuffled, rows=n)[0]
 

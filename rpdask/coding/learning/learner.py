@@ -19,7 +19,7 @@ _TOL = 1e-3
 # In a stream, a batch counts for about one part in this many of the batches that came before it.
 _FORGETTING = 6
 # Halves of an atom need some updates to settle, and the last updates are kept for that.
-_SPLIT_EVERY, _SPLIT_UNTIL = 3, 0.75
+_SPLIT_EVERY, _SPLIT_UNTIL = 3, 0.5
 # As a share of the rows' length, an alpha that gives some, but not many, non-zeros.
 _USUAL_ALPHA = 0.1
 
@@ -45,7 +45,7 @@ def first_dictionary(start: np.ndarray, dtype: np.dtype, settings: LearningSetti
 
 
 def learn(start: Dictionary, batches: Iterable[Batch], is_stream: bool) -> Dictionary:
-    """One update for each batch. Those of a stream do not grow, so earlier ones go on counting."""
+    """One update for each batch. Those of a stream may be small, so earlier ones go on counting."""
     settings, atoms, objectives = start.settings, start.atoms, list(start.objectives)
     usage, length = np.zeros(len(atoms)) if start.usage is None else start.usage, None
     for source, which, size in batches:

@@ -62,7 +62,7 @@ class Learn(Coding):
     def needs(self, rows: "da.Array") -> "Needs":
         from rpdask.operations.coding import learning_needs
 
-        return learning_needs(rows, self.settings(), self.partial)
+        return learning_needs(rows, self.settings(), 0 if self.partial else None)
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations import coding
