@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
 
 class Codes(NamedTuple):
     """CSR arrays, kept bare because a SciPy matrix costs more to make than one code to solve."""
@@ -58,4 +60,4 @@ class Codes(NamedTuple):
 
 def code_dtype(signal_dtype: Any) -> np.dtype:
     narrow = signal_dtype.kind == "f" and signal_dtype.itemsize <= 4
-    return np.dtype(np.float32 if narrow else np.float64)
+    return _FLOAT32 if narrow else _FLOAT64

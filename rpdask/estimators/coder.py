@@ -81,15 +81,14 @@ class Coder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureAware):
 
     def _solver(self, masked: bool = False) -> Solver:
         """The solver, with its Gram matrix, is kept for as long as its problem stays the same."""
-        atoms, asked, solvers = (
-            self._atoms(),
-            _settings_of(self),
-            self.__dict__.setdefault("_kept", {}),
-        )
-        kept, solver = solvers.get(masked, (None, None))
-        if solver is None or kept != asked or not np.array_equal(solver.atoms, atoms):
-            settings = self._settings(masked)
-            solvers[masked] = _, solver = asked, make_solver(coding.atoms_of(atoms), settings)
+        given, solvers = self._atoms(), self.__dict__.setdefault("_kept", {})
+        atoms = np.ascontiguousarray(given)
+        asked = _settings_of(self), atoms.shape, atoms.dtype
+        kept, values, solver = solvers.get(masked, (None, b"", None))
+        # Atoms may be changed in place. This compares their bytes with no copy, unlike NumPy.
+        if kept != asked or not values.startswith(atoms.data):
+            solver = make_solver(coding.atoms_of(given), self._settings(masked))
+            solvers[masked] = asked, atoms.tobytes(), solver
         return solver
 
     @property
