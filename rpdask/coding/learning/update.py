@@ -76,7 +76,9 @@ def update(fits: list[Fit], plan: Plan) -> Update:
     matrix = sparse.csc_array(codes.matrix(len(atoms)))
     columns = matrix.data, matrix.indices.astype(np.intp), matrix.indptr.astype(np.intp)
     lowest, unit = 0.0 if settings.positive_atoms else -np.inf, not settings.sum_to_one
-    move_atoms(atoms, columns, residuals, _OVERSHOOT / (usage + caution), lowest, unit)
+    # A hull that has grown too large leaves no residual that would draw it in again.
+    rates = (_OVERSHOOT if unit else 1) / (usage + caution)
+    move_atoms(atoms, columns, residuals, rates, lowest, unit)
     # In a small batch, a good atom may go unused by chance.
     if valid.sum() >= 2 * len(atoms) and (plan.may_split or not usage.all()):
         _renew(atoms, usage, matrix, residuals, plan)
