@@ -237,3 +237,34 @@ def test_a_report_replaces_only_a_report_and_only_when_asked(tmp_path):
             write_report(*refused)
     assert other.read_text() == "mine"
     assert sorted(tmp_path.iterdir()) == [report, other, result]
+
+
+def curated(show, tmp_path, step, *flags):
+    """Rows 0 to 97 are equal, and the last two stand apart."""
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame([[1.0, 0]] * 98 + [[0, 1], [-1, 0]], columns=["x", "y"])
+    table["id"], table["text"] = [f"row{i}" for i in range(100)], MARKUP
+    table.to_parquet(source := tmp_path / "in.parquet")
+    named = ["--id-column", "id", "--text-column", "text", "--quiet"]
+    assert run([step, str(source), "-o", str(tmp_path / "out.zarr"), *named, *flags]) == 0
+    page = show()
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    return page
+
+
+def test_duplicates_are_reported_with_pairs_and_the_most_repeated_rows(show, tmp_path):
+    page = curated(show, tmp_path, "dedup", "--threshold", "0.9")
+    assert (page.inner_text("#dropped"), page.inner_text("#recall")) == ("97", "exact")
+    assert page.inner_text("[open] summary").startswith("0.9 drops 97.0%")
+    assert cells(page, "[open] tbody tr") == [f"row1\n{MARKUP}", f"row0\n{MARKUP}", "1"]
+    assert cells(page, "#copied tbody tr") == [f"row0\n{MARKUP}", "", "97"]
+    assert cells(page, "#bins tbody tr") == ["1 to 0.99", "", "97"]
+
+
+def test_a_subset_is_reported_beside_its_input(show, tmp_path):
+    page = curated(show, tmp_path, "select", "--size", "100")
+    assert page.inner_text("#picked") == "100"
+    assert cells(page, "#bands tbody tr") == ["1 of 1 row", "", "1.0%", "1.0%"]
+    assert page.locator("#bands td").first.bounding_box()["width"] > 80
+    assert cells(page, "#shown tr") == [f"row0\n{MARKUP}"]
