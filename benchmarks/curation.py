@@ -58,6 +58,7 @@ def by_semhash(rows: np.ndarray, threshold: float) -> int:
 
 def semhash(quick: bool) -> Table:
     yield ["Data", "rpdask, s", "dropped", "recall", "SemHash, s", "dropped", "Ratio"]
+    by_semhash(QUICK.rows()[:100], 0.9)  # Its imports are not timed.
     packages = (QUICK if quick else WORKLOADS["packages"]).rows()
     for name, rows, threshold in ("packages", packages, 0.9), ("crops", crops(quick), 0.95):
         find = partial(rpdask.find_duplicates, rows, threshold)
