@@ -29,7 +29,8 @@ def folded(graph: Graph, wanted: list[Key], threads: int) -> Graph:
     readers = Counter(chain(wanted, *needs.values()))
     # For each task that draws on no shared block, itself and all that leads to it.
     trees: dict[Key, list[Key]] = {}
-    for key in toposort(graph, needs):
+    # Blocks that are kept on the workers are not in the graph.
+    for key in toposort(graph, {key: [k for k in needs[key] if k in graph] for key in graph}):
         if type(graph[key]) is not Task:
             continue
         blocks = [block for block in needs[key] if isinstance(block, tuple)]

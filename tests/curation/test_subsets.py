@@ -122,3 +122,9 @@ def test_invalid_rows_are_refused_or_never_picked(tail):
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         select(np.ones((5, 3)), **options)
+
+
+def test_many_blocks_of_labels_on_workers(tail, model, client, small_blocks):
+    X, options = tail[0][::20], {"clusters": model, "random_state": 0}
+    rows = select(da.from_array(X, (8, -1)), 100, **options)
+    np.testing.assert_array_equal(rows, select(X, 100, **options))
