@@ -3,12 +3,11 @@
 import dask.array as da
 import numpy as np
 
+from rpdask.clustering.passes.cells import MOST_TASKS
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import SMALL_VALUES, Sizes
 from rpdask.graphs.blocks import FAN_IN
-from rpdask.graphs.executor import (
-    is_in_process,
-)
+from rpdask.graphs.executor import is_in_process
 from rpdask.graphs.run import cluster_memory, persist
 from rpdask.hashing.buckets import DIRECTIONS
 from rpdask.kernels.lattices import DIMENSIONS
@@ -50,6 +49,10 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
     hasher = 4 * DIMENSIONS[settings.lattice] * sizes.projections * DIRECTIONS + 2 * table
     if sizes.sparse:
         largest = max(3 * sample + 3 * 8 * _SPARSE_BLOCK, 3 * 8 * k * min(d, n * _SPARSE_ROW))
+    elif sizes.cells > 1:
+        # The sample lies on all the workers, which spill it. Each holds the centres in three forms.
+        sums = (sizes.sums_fan_in + threads) * 8 * k * d
+        largest = 3 * 4 * k * d + max(sums, 3 * threads * sample // min(sizes.cells, MOST_TASKS))
     else:
         whole = min(n, sizes.whole_sample[0] * 5 // 4) * (4 * d + extras)
         pilot = 6 * 4 * len(sizes.pilot_rows) * d

@@ -22,7 +22,7 @@ from rpdask.hashing.counts import Counts
 from rpdask.nearest.ranking import members_of
 
 # Cells are dealt out to this many tasks at most, since each run of rows sends a piece to each.
-_MOST_TASKS = 64
+MOST_TASKS = 64
 # The sample lies in runs of about this many values, and in this many runs if they are shorter.
 _RUN_VALUES, _RUNS = 2**23, 12
 # Sampled rows that draw the first cells: so many for each, and at least so many.
@@ -74,7 +74,7 @@ def search_cells(
     sweep = lone_task("rpdask-cells", _first, counted, constants, few / sizes[0], start)
     runs, sweep = persist("sketch", runs, sweep, rows=plan.sizes.n)
 
-    tasks, rounds = min(plan.sizes.cells, _MOST_TASKS), 0
+    tasks, rounds = min(plan.sizes.cells, MOST_TASKS), 0
     while True:
         route = partial(_route, tasks=tasks, is_sketch=len(plan.basis) > 0)
         done = shuffled("rpdask-search", runs, route, tasks, partial(_search, settings), sweep)

@@ -12,6 +12,7 @@ from rpdask.clustering.passes.cells import search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.means import Clusters, clusters_from, standard_centres
 from rpdask.clustering.passes.pilot import Plan, Sampling, plan_from, taken_graph
+from rpdask.clustering.passes.sample import BY_DENSITY
 from rpdask.clustering.passes.search import SampleCentres, require_rows, search_sample
 from rpdask.clustering.passes.sums import Assigner, sums_graph
 from rpdask.clustering.search.noise import score_radii
@@ -39,7 +40,7 @@ _SURPRISE, _OVERFIT_POINTS = 1.1, 8
 # than these shares of the error or of the variance explained.
 _WORTH_MOVING = 0.01, 0.05
 # Under `rare`, the first read's sample only tells how sparse the rows are.
-_TRIAL_SAMPLE = 4096
+_TRIAL_SAMPLE, _THRESHOLD_STEPS = 4096, 8
 
 
 class Fitted(NamedTuple):
@@ -217,9 +218,13 @@ def _densities(counted: Counted, plan: Plan) -> list[_Densities]:
     require_rows(counted, plan.sizes.settings)
     counts, sample = counted.counts.table(plan.hasher.buckets), counted.sample
     total = counted.counts.weights.sum() / plan.sizes.projections
+    odds, threshold = sample.weights / densities(counts, sample.codes), np.inf
+    # A row is drawn once at most, so odds past the threshold do not count.
+    for _ in range(_THRESHOLD_STEPS):
+        sparseness = (sample.stands_for / sample.weights) @ np.minimum(odds, threshold)
+        threshold = sparseness / plan.sizes.sample[BY_DENSITY]
     # Halved, since an estimate that errs high would leave the sample short.
-    sparseness = sample.stands_for @ (1 / densities(counts, sample.codes)) / 2
-    return [_Densities(counts, np.array([total, sparseness]))]
+    return [_Densities(counts, np.array([total, sparseness / 2]))]
 
 
 def _is_short(clusters: Clusters, in_haste: bool, part: float = 1) -> bool:

@@ -121,6 +121,7 @@ def with_groups(
     limits = np.full(len(anchored), np.inf)
     limits[held] = np.where(groups.masses < total / k, groups.reaches, np.inf)
     kept = anchored.residuals[: len(points)] <= limits[labels]
-    partition = search.anew().polish(Partition(points[kept], labels[kept]))
+    # No more rounds, in which a point that stands for many rows could take a small group over.
+    partition = Partition(points[kept], labels[kept])
     limits = limits[np.unique(labels[kept])]
     return solution._replace(partition=partition, numbers=np.arange(len(partition)), limits=limits)
