@@ -72,7 +72,7 @@ def test_text_goes_to_standard_error_and_quiet_prints_nothing(blobs, tmp_path, c
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.filterwarnings("ignore:column 'x' holds")
+@pytest.mark.filterwarnings("ignore:column '.' holds")
 def test_a_table_with_ids_and_weights(rpdask):
     Path("in.csv").write_text("name,x,y,z,w\na,0,0,5,3\nb,4,0,6,1\nc,100,0,7,1\nd,nan,0,8,1\n")
     flags = "--id-column name --columns x,y --weights w --on-invalid skip"
@@ -175,7 +175,7 @@ def test_a_stream_is_continued(rpdask, flags, center):
     np.testing.assert_allclose(stored("tuesday.zarr", "centers"), center, atol=0.05)
 
 
-@pytest.mark.filterwarnings("ignore:column 'x' holds")
+@pytest.mark.filterwarnings("ignore:column '.' holds")
 def test_columns_in_another_order_are_refused(rpdask, refusal):
     rows = "".join(f"{i % 2 * 10 + i / 100},0\n" for i in range(40))
     Path("xy.csv").write_text(f"x,y\n{rows}")
