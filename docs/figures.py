@@ -47,20 +47,19 @@ def hashing(rng):
     model = RPHash(K, random_state=0).fit(rows)
     figure, (cells, heavy, final) = panels(
         "1. Lattice cells are the buckets",
-        f"2. The {len(model.buckets_)} heaviest give candidates",
+        "2. Seeds favour low density",
         f"3. The search ends with {K} centres",
     )
     ticks = np.linspace(0, SIDE, 700)
-    grid = model.bucket_codes(np.dstack(np.meshgrid(ticks, ticks)).reshape(-1, 2)).reshape(700, -1)
-    shades = rng.uniform(0, 0.4, model.model_.hash_slots)[grid]
+    grid = model.bucket_codes(np.dstack(np.meshgrid(ticks, ticks)).reshape(-1, 2))[:, 0]
+    shades = rng.uniform(0, 0.4, model.model_.hash_slots)[grid].reshape(700, -1)
     cells.imshow(shades, "Blues", vmin=0, vmax=1, extent=(0, SIDE, 0, SIDE), origin="lower")
     cells.scatter(*rows.T, s=1.2, lw=0, color=INK)
 
-    codes = model.bucket_codes(rows)[:, 0]
-    draw_rows(heavy, rows)
-    heavy.scatter(*rows[np.isin(codes, model.buckets_)].T, s=3, lw=0, color="#7fb0ea")
-    means = np.array([rows[codes == bucket].mean(axis=0) for bucket in model.buckets_])
-    heavy.scatter(*means.T, s=16, color=RED, edgecolor="white", lw=0.5)
+    density = model.density(rows)
+    heavy.scatter(*rows.T, s=3, lw=0, c=np.log(density), cmap="Blues", vmin=-2)
+    seeds = rng.choice(rows, 5 * K, replace=False, p=1 / density / (1 / density).sum())
+    heavy.scatter(*seeds.T, s=16, color=RED, edgecolor="white", lw=0.5)
 
     draw_rows(final, rows, model.labels_)
     draw_centres(final, model.cluster_centers_)

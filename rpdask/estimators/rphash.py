@@ -247,7 +247,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
     @property
     def buckets_(self) -> np.ndarray:
-        """The heavy buckets that seeded the fit, heaviest first."""
+        """The heaviest buckets, heaviest first."""
         return self.model_.buckets
 
     @property
