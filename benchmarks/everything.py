@@ -80,6 +80,34 @@ FEATURES = (
         FIT,
     ),
     Feature(
+        "rare",
+        "cluster",
+        {"k": 10, "rare": True},
+        "RPHash(10, rare=True, random_state=0).fit(X)",
+        FIT,
+    ),
+    Feature(
+        "scale",
+        "cluster",
+        {"k": 10, "scale": "standard"},
+        "RPHash(10, scale='standard', random_state=0).fit(X)",
+        "KMeans(10, random_state=0).fit(scale(X))",
+    ),
+    Feature(
+        "dedup",
+        "dedup",
+        {"threshold": 0.9},
+        "find_duplicates(X, threshold=0.9)",
+        "np.tril(cosine_similarity(X) >= 0.9, -1).any(axis=1)",
+    ),
+    Feature(
+        "select",
+        "select",
+        {"size": 100},
+        "select(X, size=100, random_state=0)",
+        "pairwise_distances_argmin(KMeans(100, random_state=0).fit(X).cluster_centers_, X)",
+    ),
+    Feature(
         "list of k",
         "cluster",
         {"k": [5, 10, 20], "output": "k{k}.zarr"},
@@ -109,6 +137,21 @@ FEATURES = (
         "sparse_encode(X, atoms, algorithm='lasso_cd', alpha=0.5)",
     ),
     Feature(
+        "OMP",
+        "encode",
+        {"dictionary": "atoms.npy", "algorithm": "omp", "n_nonzero": 5},
+        "SparseCoder(atoms, algorithm='omp', n_nonzero=5).fit().transform(X)",
+        "sparse_encode(X, atoms, algorithm='omp', n_nonzero_coefs=5)",
+    ),
+    Feature(
+        "unmix",
+        "encode",
+        {"dictionary": "atoms.npy", "alpha": 0, "positive": True, "sum_to_one": True},
+        "SparseCoder(atoms, alpha=0, positive=True, sum_to_one=True).fit().transform(X)",
+        "from scipy.optimize import nnls; A = np.vstack([atoms.T, np.full(64, 1e3)]); "
+        "[nnls(A, np.append(x, 1e3)) for x in X]",
+    ),
+    Feature(
         "learn",
         "learn",
         {"atoms": 64, "alpha": 0.5},
@@ -129,11 +172,12 @@ import numpy as np
 from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
 from sklearn.metrics import pairwise_distances_argmin
-from sklearn.preprocessing import normalize
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.preprocessing import normalize, scale
 X, atoms, weights = (np.load(f"{name}.npy") for name in ("rows", "atoms", "weights"))
 """
 RPDASK = """
-from rpdask import DictionaryLearning, RPHash, SparseCoder
+from rpdask import DictionaryLearning, RPHash, SparseCoder, find_duplicates, select
 from rpdask.results.rows import write_rows
 model, summary = RPHash(10, random_state=0).fit(X), RPHash(10, random_state=0).summarize(X)
 """
@@ -187,7 +231,7 @@ def command_line(feature: Feature) -> list[str]:
     words = [feature.command, "--overwrite"]
     for key, value in step_of(feature).items():
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        flag = "-k" if key == "k" else f"--{key}"
+        flag = "-k" if key == "k" else f"--{key.replace('_', '-')}"
         is_positional = key in ("model", "input", "summaries")
         words += [text] if is_positional else [flag] if value is True else [flag, text]
     return words
