@@ -3,13 +3,14 @@
 A panel holds LANES rows, transposed, and meets six centres at a time. Centres are read where
 they lie, so any list of candidates costs the same, and the argmin needs no work across lanes.
 A row's result does not depend on its neighbours, so neither chunks nor threads can change it.
+Rows and centres are float32 (n, width) and (k, width), and lists of rows are intp.
 """
 
 from typing import Any
 
 import numpy as np
 
-from rpdask.kernels.jit import frozen, helper, kernel
+from rpdask.kernels.jit import VECTOR, frozen, helper, kernel
 from rpdask.kernels.lanes import (
     advance,
     filled,
@@ -20,7 +21,6 @@ from rpdask.kernels.lanes import (
     store,
     where_greater,
 )
-from rpdask.kernels.simd import VECTOR
 
 # Two registers for each of six centres leave four of AVX2's sixteen for the operands.
 LANES = 2 * VECTOR
@@ -177,8 +177,8 @@ def nearest_two(
 ) -> None:
     """Write each row's two nearest centres, and its squared distances to them.
 
-    Rows order[bounds[g]:bounds[g + 1]] choose among candidates[g]. `norms` are the centres'
-    squared lengths.
+    Rows order[bounds[g]:bounds[g + 1]] choose among the int32 candidates[g]. `norms`, float32 (k,),
+    are the centres' squared lengths. `ids` and `distances` are int32 and float32 (n, 2).
     """
     width = rows.shape[1]
     panel, offsets = _new_panel(width), np.empty(LANES, np.intp)

@@ -1,4 +1,4 @@
-"""The one policy under which every kernel is compiled, and all that uses numba's internals."""
+"""How every kernel is compiled and for what processor, with all that uses numba's internals."""
 
 import hashlib
 from collections.abc import Callable
@@ -17,6 +17,15 @@ from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 # These two flags let sums vectorise. The other fastmath flags would drop NaN checks.
 _FASTMATH = {"reassoc", "contract"}
+
+# What numba compiles for, which its settings or a virtual machine can make less than all.
+_ASKED = config.CPU_FEATURES
+_FEATURES = (codegen.get_host_cpu_features() if _ASKED is None else _ASKED).split(",")
+# float32 values in the widest vector register.
+VECTOR = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+# Whether such a register can multiply bytes, and whether one instruction also sums the products.
+MULTIPLIES_BYTES = {16: "+avx512bw", 8: "+avx2"}.get(VECTOR) in _FEATURES
+HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(VECTOR) in _FEATURES
 
 
 @cache
@@ -64,12 +73,6 @@ def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call, without the wrappers that Python would need."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return numba.njit(fastmath=_FASTMATH, error_model="numpy", **options)(function)
-
-
-def cpu_features() -> list[str]:
-    """What numba compiles for, which its settings or a virtual machine can make less than all."""
-    given = config.CPU_FEATURES
-    return (codegen.get_host_cpu_features() if given is None else given).split(",")
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

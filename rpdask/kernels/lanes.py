@@ -66,9 +66,7 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), address, _INDEX(0), _INDEX(3), _INDEX(1))
 
     return types.void(pointer, types.intp), build
 
@@ -94,13 +92,18 @@ def store(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
     return types.void(pointer, types.intp, Lanes(pointer.dtype, value.count)), build
 
 
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+
+
 def shuffle(builder: Any, vector: Any, lanes: Any, second: Any = None) -> Any:
     return builder.shuffle_vector(
         vector, second or vector, ir.VectorType(_INDEX, len(lanes))(list(lanes))
     )
 
 
-def _repeat(builder: Any, scalar: Any, count: int) -> Any:
+def repeat(builder: Any, scalar: Any, count: int) -> Any:
     empty = ir.VectorType(scalar.type, count)(ir.Undefined)
     return shuffle(builder, builder.insert_element(empty, scalar, _INDEX(0)), [0] * count)
 
@@ -110,7 +113,7 @@ def filled(_: Any, pointer: Any, value: Any, count: Any) -> Any:
     """`count` copies of `value`, in the type that `pointer` points to."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, args[1], count.literal_value)
+        return repeat(builder, args[1], count.literal_value)
 
     return Lanes(pointer.dtype, count.literal_value)(pointer, pointer.dtype, count), build
 
@@ -138,7 +141,7 @@ def lanewise(operation: Callable[..., Any], *operands: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [
-            arg if isinstance(operand, Lanes) else _repeat(builder, arg, kind.count)
+            arg if isinstance(operand, Lanes) else repeat(builder, arg, kind.count)
             for operand, arg in zip(operands, args, strict=True)
         ]
         return operation(builder, *vectors)
@@ -163,15 +166,8 @@ _define(operator.mul, ir.IRBuilder.fmul)
 
 def _standard(name: str, kind: Lanes) -> Callable[..., Any]:
     """One of LLVM's own functions, on float vectors."""
-
-    def operation(builder: Any, *args: Any) -> Any:
-        signature = ir.FunctionType(args[0].type, [arg.type for arg in args])
-        full_name = f"llvm.{name}.v{kind.count}f{kind.dtype.bitwidth}"
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, signature, full_name), args
-        )
-
-    return operation
+    full_name = f"{name}.v{kind.count}f{kind.dtype.bitwidth}"
+    return lambda builder, *args: call_llvm(builder, full_name, args[0].type, *args)
 
 
 @intrinsic
@@ -277,7 +273,7 @@ def first_reaching(_: Any, vector: Any, value: Any) -> Any:
     """The first lane that holds at least `value`, or the number of lanes if none does."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = _reaching(builder, args[0], _repeat(builder, args[1], vector.count))
+        bits = _reaching(builder, args[0], repeat(builder, args[1], vector.count))
         return builder.zext(builder.cttz(bits, cgutils.false_bit), cgutils.intp_t)
 
     return types.intp(vector, vector.dtype), build

@@ -12,7 +12,7 @@ from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows
 from rpdask.kernels.memory import aligned_zeros, padded
 from rpdask.kernels.nearest.exact import UNDERFLOW, Contest, float_rounding, open_contest
-from rpdask.kernels.nearest.panels import Panels, filled_panels
+from rpdask.kernels.nearest.panels import Panels
 from rpdask.kernels.nearest.probing import Effort, Layout, probe
 from rpdask.kernels.nearest.rounding import WIDEST, rounded
 from rpdask.nearest.ranking import members_of, two_nearest
@@ -78,7 +78,7 @@ class Index:
         (walls, slopes), longest = _walls(means, extents, slack), padded(int(sizes.max()), LANES)
         self._layout = Layout(means, spreads, firsts, members, walls, slopes, longest)
         self._centres = Panels.of(offsets, penalties)
-        self._means = filled_panels(means, (1 - slack) * lengths**2)
+        self._means = Panels.of(means, (1 - slack) * lengths**2)
 
     def __len__(self) -> int:
         return len(self._layout.means)

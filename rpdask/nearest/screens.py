@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.distances import pairwise
+from rpdask.kernels.jit import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.kernels.memory import padded
 from rpdask.kernels.nearest.exact import Contest, float_rounding
-from rpdask.kernels.nearest.panels import filled_panels
+from rpdask.kernels.nearest.panels import Panels
 from rpdask.kernels.nearest.rounding import WIDEST, rounded
 from rpdask.kernels.nearest.screening import PAIR_BYTES, Wholes, screen
-from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.directions import principal_directions
 from rpdask.nearest.ranking import two_nearest
 from rpdask.nearest.scaling import squared_lengths
@@ -54,7 +54,7 @@ class Screen:
         width, self.basis = centres.shape[1], basis
         slack, heads = 4 * float_rounding(width), self._heads(centres)
         self._growth = 0 if basis is None else 1 + slack
-        self._panels = filled_panels(heads, (1 - slack) * norms, self._growth * norms)
+        self._panels = Panels.of(heads, (1 - slack) * norms, self._growth * norms)
         self._whole = None if basis is None else rounded(centres, False, multiple=PAIR_BYTES)
         saved = (_FLOAT_COST - 1) * width if basis is None else width - len(basis)
         self._crowded = saved / second_look(width)

@@ -43,7 +43,7 @@ def python(code, **environment):
 
 
 def test_no_instruction_is_used_that_numba_has_turned_off():
-    code = "from rpdask.kernels.simd import *; print(VECTOR, MULTIPLIES_BYTES, HAS_VNNI)"
+    code = "from rpdask.kernels.jit import *; print(VECTOR, MULTIPLIES_BYTES, HAS_VNNI)"
     assert python(code, NUMBA_ENABLE_AVX="0").stdout == "4 False False\n"
 
 

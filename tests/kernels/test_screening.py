@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from rpdask.kernels.jit import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.kernels.nearest.exact import open_contest
 from rpdask.kernels.nearest.rounding import RUN, SHIFT, rounded
-from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import squared_lengths
 from rpdask.nearest.screens import Screen

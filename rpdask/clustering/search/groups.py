@@ -86,10 +86,10 @@ def means_by_label(
 
 def residuals(rows: np.ndarray, means: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's squared distance to the mean of its label."""
-    out, unsure = np.empty(len(rows)), np.zeros(len(rows), bool)
+    out = np.empty(len(rows))
 
     def fill(part: slice) -> None:
-        measure(frozen(rows[part]), means, labels[part], unsure[part], out[part])
+        measure(frozen(rows[part]), means, labels[part], out[part])
 
     over(len(rows), 8 * rows.size, fill)
     return out

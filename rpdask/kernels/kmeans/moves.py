@@ -8,6 +8,8 @@ from rpdask.kernels.kmeans.ward import compiled_worth
 
 # Earlier moves of a round shift the means, so rows within this factor of moving get a look too.
 _MARGIN = 1.03
+# Steps of 2-means in a split. The rounds that follow finish it.
+_SPLIT_STEPS = 3
 
 
 @kernel
@@ -89,7 +91,7 @@ def try_splits(
             axis[column] = rows[seed, column] - centre[column]
             length += axis[column] ** 2
         cut = length * start
-        for _ in range(3):
+        for _ in range(_SPLIT_STEPS):
             for column in range(width):
                 moved[column] = 0
             share, stays = 0.0, False

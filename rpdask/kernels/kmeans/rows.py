@@ -1,4 +1,8 @@
-"""Loops over float32 or float64 rows that must not lose precision."""
+"""Loops over rows that must not lose precision.
+
+`rows` (n, d) and `centres` (k, d) are float32 or float64, and `labels` int32 (n,). Weights, sums
+and distances are float64.
+"""
 
 import numpy as np
 
@@ -7,6 +11,8 @@ from rpdask.kernels.jit import helper, kernel
 # Squares of standardised values must stay finite in float32, summed over any width.
 LIMIT = 1e15
 _TINY = 2.0**-600
+# Float32 rounding and underflow cannot swap two squared distances that are this far apart.
+_CLEAR_FACTOR, _CLEAR_GAP = 1.0001, 1e-30
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -25,7 +31,8 @@ def standardize(
 ) -> None:
     """Write (rows - origin) * scale as float32, and each row's squared length.
 
-    `origin` and `scale` have the rows' dtype. A row with NaN or inf becomes zeros of length NaN.
+    `origin`, (d,), and `scale` have the rows' dtype. `out` and `norms` are float32 (n, d) and (n,).
+    A row with NaN or inf becomes zeros of length NaN.
     """
     for i in range(len(rows)):
         norm = np.float32(0)
@@ -53,7 +60,7 @@ def _tame(rows: np.ndarray, i: int, out: np.ndarray) -> np.float32:
 
 @kernel
 def normalize(rows: np.ndarray, out: np.ndarray) -> None:
-    """Write the rows at length 1. A row of zeros has no direction and becomes NaN."""
+    """Write the rows at length 1 to `out`, of their shape and type. A row of zeros becomes NaN."""
     for i in range(len(rows)):
         total = 0.0
         for column in range(rows.shape[1]):
@@ -72,7 +79,7 @@ def normalize(rows: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def add_rows(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    """Add each row of non-zero weight to the float64 sum of its label."""
+    """Add each row of non-zero weight to the row of `sums`, (k, d), that its label names."""
     for i in range(len(rows)):
         label, weight = np.uintp(labels[i]), weights[i]
         if weight:
@@ -81,23 +88,15 @@ def add_rows(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np
 
 
 @kernel
-def measure(
-    rows: np.ndarray, centres: np.ndarray, labels: np.ndarray, unsure: np.ndarray, out: np.ndarray
-) -> None:
-    """Write each row's float64 squared distance to its centre. Unsure rows try every centre."""
+def measure(rows: np.ndarray, centres: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
+    """Write each row's squared distance to the centre of its label."""
     for i in range(len(rows)):
-        first, stop = (0, len(centres)) if unsure[i] else (labels[i], labels[i] + 1)
-        least = np.inf
-        for j in range(first, stop):
-            distance = squared_distance(rows, i, centres, np.uintp(j))
-            if distance < least:
-                least, labels[i] = distance, j
-        out[i] = least
+        out[i] = squared_distance(rows, i, centres, np.uintp(labels[i]))
 
 
 @kernel
 def hash_rows(rows: np.ndarray, out: np.ndarray) -> None:
-    """A 64-bit digest of each row's values, the same whether float32 or float64 holds them."""
+    """A uint64 digest of each row's values, the same whether float32 or float64 holds them."""
     for i in range(len(rows)):
         digest = np.uint64(0)
         for column in range(rows.shape[1]):
@@ -121,6 +120,6 @@ def label_few(rows: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> bool
                 best, second, labels[i] = total, best, j
             elif total < second:
                 second = total
-        if not best * 1.0001 + 1e-30 < second < np.inf:
+        if not best * _CLEAR_FACTOR + _CLEAR_GAP < second < np.inf:
             return False
     return True

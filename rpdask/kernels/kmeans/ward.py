@@ -7,6 +7,7 @@ import numpy as np
 from rpdask.kernels.jit import helper, kernel
 from rpdask.kernels.kmeans.rows import squared_distance
 
+# Even the halves of one blob count for this much, so that heavy blobs are still split in the end.
 _LEAST_WORTH = 0.1
 
 

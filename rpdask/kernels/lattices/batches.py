@@ -8,12 +8,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from rpdask.kernels.jit import kernel
+from rpdask.kernels.jit import VECTOR, kernel
 from rpdask.kernels.lattices.barnes_wall import nearest_bw16, nearest_bw32, nearest_e8
 from rpdask.kernels.lattices.cosets import Point
 from rpdask.kernels.lattices.lanes import BUILDER, FLOAT64, Table, loop
 from rpdask.kernels.lattices.leech import nearest_leech
-from rpdask.kernels.simd import VECTOR
 
 
 class Lattice(NamedTuple):
@@ -69,7 +68,7 @@ def decoding_kernel(name: str) -> Any:
     dimension, scale = LATTICES[name].dimension, LATTICES[name].scale
 
     def decode_rows(points: np.ndarray, nearest: np.ndarray, batch: np.ndarray) -> bool:
-        """Fill `nearest`, and say whether every coordinate was in range."""
+        """Fill float64 `nearest` from `points`, both (n, dimension). False if out of range."""
         in_range = True
         for start in range(0, len(points), _BATCH):
             count = min(_BATCH, len(points) - start)
@@ -92,6 +91,7 @@ def hashing_kernel(name: str) -> Any:
     dimension, scale = LATTICES[name].dimension, LATTICES[name].scale
 
     def hash_columns(points: np.ndarray, codes: np.ndarray, batch: np.ndarray) -> None:
+        """Fill `codes`, uint64 (n,), from float (dimension, n) `points`."""
         for start in range(0, len(codes), _BATCH):
             count = min(_BATCH, len(codes) - start)
             for i in range(dimension):

@@ -13,7 +13,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from rpdask.kernels.simd import VECTOR
+from rpdask.kernels.jit import VECTOR
+from rpdask.kernels.lanes import call_llvm, repeat
 
 FLOAT32 = ir.VectorType(ir.FloatType(), VECTOR)
 FLOAT64 = ir.VectorType(ir.DoubleType(), VECTOR)
@@ -21,10 +22,6 @@ INT32 = ir.VectorType(ir.IntType(32), VECTOR)
 _INDEX = ir.IntType(32)
 
 BUILDER: ContextVar[ir.IRBuilder] = ContextVar("builder")
-
-
-def _element(kind: ir.Type) -> ir.Type:
-    return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
 def _value(operand: "Lanes | float", kind: ir.Type) -> ir.Value:
@@ -38,7 +35,7 @@ def _value(operand: "Lanes | float", kind: ir.Type) -> ir.Value:
 
 def _operator(instruction: str, *predicate: str, for_floats: str = "") -> Callable[..., "Lanes"]:
     def apply(self: "Lanes", other: "Lanes | float") -> "Lanes":
-        is_integer = isinstance(_element(self.kind), ir.IntType)
+        is_integer = isinstance(getattr(self.kind, "element", self.kind), ir.IntType)
         emit = getattr(BUILDER.get(), instruction if is_integer else for_floats)
         return Lanes(emit(*predicate, self.value, _value(other, self.kind)))
 
@@ -76,16 +73,11 @@ class Lanes:
         return Lanes(getattr(BUILDER.get(), instruction)(self.value, kind))
 
     def broadcast(self) -> "Lanes":
-        builder = BUILDER.get()
-        first = builder.insert_element(INT32(None), self.value, _INDEX(0))
-        return Lanes(builder.shuffle_vector(first, first, INT32(None)))
+        return Lanes(repeat(BUILDER.get(), self.value, VECTOR))
 
     def _call(self, intrinsic: str) -> "Lanes":
-        builder = BUILDER.get()
-        name = f"llvm.{intrinsic}.v{VECTOR}{self.kind.element.intrinsic_name}"
-        signature = ir.FunctionType(self.kind, [self.kind])
-        function = cgutils.get_or_insert_function(builder.module, signature, name)
-        return Lanes(builder.call(function, [self.value]))
+        name = f"{intrinsic}.v{VECTOR}{self.kind.element.intrinsic_name}"
+        return Lanes(call_llvm(BUILDER.get(), name, self.kind, self.value))
 
 
 def constant(number: float, kind: ir.Type) -> Lanes:

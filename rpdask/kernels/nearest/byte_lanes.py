@@ -10,10 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from rpdask.kernels.lanes import intrinsic, lanewise, shuffle
-from rpdask.kernels.simd import HAS_VNNI, MULTIPLIES_BYTES, VECTOR
+from rpdask.kernels.jit import HAS_VNNI, MULTIPLIES_BYTES, VECTOR
+from rpdask.kernels.lanes import call_llvm, intrinsic, lanewise, shuffle
 
 SUMS_IN_HALVES = MULTIPLIES_BYTES and not HAS_VNNI
 _BYTES, _HALVES, _WORDS = (ir.VectorType(ir.IntType(n), VECTOR * 32 // n) for n in (8, 16, 32))
@@ -23,9 +22,7 @@ _JOIN_HALVES = "avx512.pmaddw.d.512" if VECTOR == 16 else "avx2.pmadd.wd"
 
 
 def _call(builder: Any, name: str, result: Any, given: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [given] * len(args))
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
-    return builder.call(function, [builder.bitcast(arg, given) for arg in args])
+    return call_llvm(builder, f"x86.{name}", result, *(builder.bitcast(arg, given) for arg in args))
 
 
 def _add_plainly(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:

@@ -40,16 +40,20 @@ class Panels(NamedTuple):
     penalties: np.ndarray
 
     @classmethod
-    def of(cls, vectors: np.ndarray, penalties: np.ndarray) -> "Panels":
-        """Of float32 (slots, width) and (slots,), where the slots fill whole panels."""
-        words, steps, doubts, _ = rounded(vectors, unsigned=False)
+    def of(cls, vectors: np.ndarray, penalties: np.ndarray, wholes: Any = 0) -> "Panels":
+        """Of float32 (slots, width) and (slots,). `wholes` are as in `rounded`."""
+        words, steps, doubts, _ = rounded(vectors, False, wholes)
+        if spare := -len(vectors) % LANES:
+            words = np.pad(words, ((0, spare), (0, 0)))
+            steps, doubts = np.pad([steps, doubts], ((0, 0), (0, spare)))
+            penalties = np.pad(penalties, (0, spare), constant_values=np.inf)
         return cls.of_words(words, steps, doubts, penalties)
 
     @classmethod
     def of_words(
         cls, words: np.ndarray, steps: np.ndarray, doubts: np.ndarray, penalties: np.ndarray
     ) -> "Panels":
-        """Of vectors that are `rounded` to signed bytes."""
+        """Of vectors that are `rounded` to signed bytes, and that fill whole panels."""
         count, width = len(words) // LANES, words.shape[1]
         packed = aligned_zeros((count, width, LANES), np.int32)
         starts = aligned_zeros((count, -(-width // RUN_WORDS), LANES), np.int32)
@@ -57,18 +61,9 @@ class Panels(NamedTuple):
         return cls(packed, starts, 2 * steps, 2 * doubts, penalties)
 
 
-def filled_panels(vectors: np.ndarray, penalties: np.ndarray, wholes: Any = 0) -> Panels:
-    """As `Panels.of`, for any number of vectors. `wholes` are as in `rounded`."""
-    spare, (words, steps, doubts, _) = (0, -len(vectors) % LANES), rounded(vectors, False, wholes)
-    words, penalties = (
-        np.pad(words, (spare, (0, 0))),
-        np.pad(penalties, spare, constant_values=np.inf),
-    )
-    return Panels.of_words(words, np.pad(steps, spare), np.pad(doubts, spare), penalties)
-
-
 @kernel
 def _pack_all(words: np.ndarray, packed: np.ndarray, starts: np.ndarray) -> None:
+    """Fill the `words` and `starts` of Panels from int32 (slots, words)."""
     width, offsets = words.shape[1], np.empty(LANES, np.intp)
     for panel in range(len(packed)):
         for lane in range(LANES):
