@@ -95,3 +95,12 @@ def test_the_size_of_weights_changes_nothing(weight):
     rows, labels, _ = blobs(2000, 8, 20, sd=0.02)
     model = RPHash(20, random_state=0).fit(rows, sample_weight=np.full(len(rows), weight))
     assert adjusted_rand_score(labels, model.labels_) == 1
+
+
+@pytest.mark.parametrize("batches", [1, 20])
+def test_a_stream_is_no_copy_of_its_rows(batches):
+    rows, model = np.random.default_rng(0).normal(size=(200, 5)), RPHash(8, random_state=0)
+    for batch in np.split(rows, batches):
+        model.partial_fit(batch)
+    assert np.isin(rows[:, 0], model.model_.stream.means[:, 0]).mean() < 0.25
+    assert model.score(rows) > 1.15 * RPHash(8, random_state=0).fit(rows).score(rows)

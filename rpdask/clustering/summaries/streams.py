@@ -33,6 +33,8 @@ from rpdask.nearest.tiles import valid_rows
 
 # The state is condensed to a summary's size when it has grown so many times over, or is wide.
 _SLACK = 4
+# It is also condensed when most of its groups are lone rows, which are pooled about so many to one.
+_POOLED_ROWS = 4
 # A group that holds less than this share of the weight has been forgotten.
 _FORGOTTEN = 1e-12
 
@@ -87,7 +89,11 @@ def absorb(
     with threads():
         labels, is_clear = _numbers(made, labels[made.order])
         groups = groups[made.order]
-        if len(groups) > (size if rows.shape[1] > WIDE else _SLACK * size):
+        # The state is pickled and stored, so it must never be a copy of the rows.
+        lone = np.count_nonzero(groups.errors == 0)
+        is_full = len(groups) > (size if rows.shape[1] > WIDE else _SLACK * size)
+        if is_full or 2 * lone > len(groups):
+            size = min(size, len(groups) - lone + lone // _POOLED_ROWS)
             cells = subdivided(Partition(made.points, labels + 1), size, made.search.rng).labels
             groups, labels = groups.pooled(cells), labels[np.unique(cells, return_index=True)[1]]
     return summary_of(groups, scale, settings, half_life=half_life, labels=labels, clear_k=is_clear)
