@@ -6,6 +6,7 @@ import os
 import pkgutil
 import signal
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, nullcontext
 from importlib.util import find_spec
 from multiprocessing import resource_tracker
@@ -48,7 +49,7 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
         if placement.scheduler:
             try:
                 yield stack.enter_context(_reach(placement))
-            except comm.CommClosedError as error:  # It names only the two ends of a socket.
+            except (comm.CommClosedError, CancelledError) as error:  # Neither names the scheduler.
                 raise ConnectionError(f"lost scheduler {placement.scheduler}: {error}") from error
             return
         stack.enter_context(_nanny_environ_restored())

@@ -177,7 +177,7 @@ def test_a_stream_is_continued(rpdask, flags, center):
 
 @pytest.mark.filterwarnings("ignore:column '.' holds")
 def test_columns_in_another_order_are_refused(rpdask, refusal):
-    rows = "".join(f"{i % 2 * 10 + i / 100},0\n" for i in range(40))
+    rows = "".join(f"{i % 2 * 10 + i / 100},{i // 2 % 2 * 4}\n" for i in range(40))
     Path("xy.csv").write_text(f"x,y\n{rows}")
     Path("yx.csv").write_text(f"y,x\n{rows}")
     rpdask("stream xy.csv -k 2 -o model.zarr")

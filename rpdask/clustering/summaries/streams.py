@@ -90,7 +90,7 @@ def absorb(
         labels, is_clear = _numbers(made, labels[made.order])
         groups = groups[made.order]
         # The state is pickled and stored, so it must never be a copy of the rows.
-        lone = np.count_nonzero(groups.errors == 0)
+        lone = int(np.count_nonzero(groups.errors == 0))
         is_full = len(groups) > (size if rows.shape[1] > WIDE else _SLACK * size)
         if is_full or 2 * lone > len(groups):
             size = min(size, len(groups) - lone + lone // _POOLED_ROWS)
