@@ -26,9 +26,11 @@ from rpdask.hashing.counts import Counts, densities
 Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
 
 # A fit goes on while labelling again would save this share of the error; with few rounds or many
-# clusters, the second. Faint clusters settle slowly, so one step shows little of what is left: the
-# share is at most the third number times the square of (variance explained / error).
-_ERROR_LEFT, _ERROR_LEFT_IN_HASTE, _FAINT = 0.01, 0.04, 0.1
+# clusters, the second.
+_ERROR_LEFT, _ERROR_LEFT_IN_HASTE = 0.005, 0.04
+# Faint clusters settle slowly, so one step shows little of what is left. With c as the variance
+# explained over the error, the share is at most the greater of these times c^2 and c^3.
+_FAINT = 0.1, 2.0
 # It also goes on if lone rows that the sketch hides hold this share of the error.
 _HIDDEN = 0.002
 # Once it has gone on, it stops at this part of those shares, or after so many steps of Lloyd's.
@@ -230,8 +232,9 @@ def _densities(counted: Counted, plan: Plan) -> list[_Densities]:
 def _is_short(clusters: Clusters, in_haste: bool, part: float = 1) -> bool:
     if in_haste:
         return bool(clusters.unsaved > _ERROR_LEFT_IN_HASTE)
-    clarity = clusters.explained / (clusters.error or 1)
-    return bool(clusters.unsaved > part * min(_ERROR_LEFT, _FAINT * clarity**2))
+    clarity = min(clusters.explained / (clusters.error or 1), 1)
+    if_faint = max(_FAINT[0] * clarity**2, _FAINT[1] * clarity**3)
+    return bool(clusters.unsaved > part * min(_ERROR_LEFT, if_faint))
 
 
 def _saves(

@@ -7,7 +7,7 @@ are cheap, centres are also thrown elsewhere at random, as in Fränti's random s
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.splits import Splits
 from rpdask.nearest.centres import Centres
-
-AnyPartition = TypeVar("AnyPartition")
 
 # A first stage sees this many points for each cluster, and at least this many in all.
 _FEW_PER_CLUSTER, _FEW = 32, 4096
@@ -27,6 +25,8 @@ _UNSERVED = 2.0
 _FAR, _FAR_CLUSTERS = 0.1, 1024
 # Rounds end when one saves less than this share of the error: last of all, and on the way there.
 _CONVERGED, _ROUGHLY = 5e-5, 1e-3
+# In up to this many columns, borders creep for many rounds, each of which costs little.
+_NARROW, _CONVERGED_NARROW = 16, 1.5e-5
 # Clusters are faint if the error is over this many times the variance that they explain.
 _FAINT = 4
 # Rounds after a resize, after a swap's splits, after its merges, and after a throw.
@@ -96,9 +96,11 @@ class Search:
         saved = self._share(partition.error - swapped.error, partition)
         return swapped if saved > _MUCH_SAVED else partition
 
-    def polish(self, partition: AnyPartition) -> AnyPartition:
+    def polish(self, partition: Any) -> Any:
         """Rounds alone, so that every cluster keeps its number."""
-        self._converge(partition, _CONVERGED, self.max_rounds, _FAR, record=True)
+        is_narrow = partition.points.means.shape[1] <= _NARROW
+        enough = _CONVERGED_NARROW if is_narrow else _CONVERGED
+        self._converge(partition, enough, self.max_rounds, _FAR, record=True)
         return partition
 
     def briefly(self, partition: Partition, rounds: int) -> Partition:
