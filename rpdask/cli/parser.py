@@ -3,12 +3,11 @@
 import json
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from dataclasses import MISSING, Field, fields
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from rpdask import __version__
+from rpdask.fields import alternatives, is_required, shared_values
 from rpdask.io.options import ReadOptions
-from rpdask.jobs.fields import is_required, shared_values
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.process import Parser
 from rpdask.jobs.steps import STEPS
@@ -72,7 +71,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
 
 def _add_flag(group: Any, field: Field) -> None:
     traits = field.metadata
-    kinds = _alternatives(field.type)
+    kinds = alternatives(field.type)
     text = traits["help"].replace("%", "%%")
     if "positional" in traits:
         count = "+" if get_origin(field.type) is list else None
@@ -96,11 +95,6 @@ def _add_flag(group: Any, field: Field) -> None:
         default=SUPPRESS,
         help=text,
     )
-
-
-def _alternatives(hint: Any) -> list[Any]:
-    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
-    return [member for member in members if member is not NoneType]
 
 
 def _split(kinds: list[Any], value: str) -> Any:

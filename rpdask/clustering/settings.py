@@ -1,9 +1,9 @@
 """What a user can ask of a fit. Python, the command line and YAML all end here."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from rpdask.checks import require_choice, require_count
+from rpdask.fields import require_choices, require_count
 
 Metric = Literal["euclidean", "cosine"]
 Lattice = Literal["e8", "bw16", "leech", "bw32"]
@@ -39,12 +39,7 @@ class Settings:
         require_count(self, "max_iter", 0)
         require_count(self, "seed", 0)
         require_count(self, "max_buckets", 1, unless=(None,))
-        require_choice(self, "metric", get_args(Metric))
-        require_choice(self, "scale", (*get_args(Scale), None))
-        require_choice(self, "lattice", get_args(Lattice))
-        require_choice(self, "on_invalid", get_args(OnInvalid))
-        for name in ("outliers", "rare", "exact_labels"):
-            require_choice(self, name, (False, True))
+        require_choices(self)
 
     @classmethod
     def of(cls, given: dict[str, Any], earlier: Any = None) -> "Settings":

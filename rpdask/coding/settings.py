@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, get_args
+from typing import Literal
 
-from rpdask.checks import require_choice, require_count
+from rpdask.fields import require_choices, require_count
 
 Algorithm = Literal["lasso", "omp"]
 OnInvalid = Literal["raise", "skip"]
@@ -36,10 +36,7 @@ class CodingSettings:
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")
             object.__setattr__(self, name, float(value))
-        for name in ("positive", "sum_to_one", "nan_is_missing"):
-            require_choice(self, name, (False, True))
-        require_choice(self, "algorithm", get_args(Algorithm))
-        require_choice(self, "on_invalid", get_args(OnInvalid))
+        require_choices(self)
         require_count(self, "n_nonzero", 1, unless=(None,))
         if self.algorithm == "omp" and (self.l2 or self.positive or self.sum_to_one):
             raise ValueError("l2, positive and sum_to_one need the algorithm lasso, not omp")
@@ -65,6 +62,5 @@ class LearningSettings(CodingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(self, "n_components", 1, MOST_ATOMS)
-        require_choice(self, "positive_atoms", (False, True))
         for name in ("max_iter", "seed"):
             require_count(self, name, 0)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from math import inf, sqrt
 from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from rpdask.checks import require_choice, require_count
 from rpdask.clustering.settings import Metric, OnInvalid
+from rpdask.fields import require_choices, require_count
 
 Take = Literal["typical", "hardest", "random"]
 
@@ -23,8 +23,7 @@ class DuplicateSettings:
     on_invalid: OnInvalid = "raise"
 
     def __post_init__(self) -> None:
-        require_choice(self, "metric", get_args(Metric))
-        require_choice(self, "on_invalid", get_args(OnInvalid))
+        require_choices(self)
         if not (_is_number(self.recall) and 0 < self.recall <= 1):
             raise ValueError(f"recall must be above 0 and at most 1, not {self.recall!r}")
         if self.cosine and not (_is_number(self.threshold) and 0 < self.threshold <= 1):
@@ -62,9 +61,7 @@ class SubsetSettings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_choice(self, "metric", get_args(Metric))
-        require_choice(self, "take", get_args(Take))
-        require_choice(self, "on_invalid", get_args(OnInvalid))
+        require_choices(self)
         require_count(self, "seed", 0)
         if isinstance(self.size, Integral):
             require_count(self, "size", 1)

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from rpdask.checks import require_choice
 from rpdask.coding.settings import CodingSettings
 from rpdask.coding.signals import dense_signal
 from rpdask.coding.solvers import Solver, make_solver
 from rpdask.estimators.features import FeatureAware
+from rpdask.fields import require_choice
 from rpdask.io import Dataset, open_dataset
 from rpdask.operations import coding
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from rpdask.fields import option
 from rpdask.io import arrays, tables
 
 FORMATS = arrays.FORMATS | tables.FORMATS
@@ -15,46 +16,25 @@ else:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    format: Format | None = field(
-        default=None, metadata={"help": "the format, where the name does not tell it"}
+    format: Format | None = option("the format, where the name does not tell it", None)
+    array: str | None = option(
+        "the array in a group, or in an HDF5, NetCDF, .npz or safetensors file", None
     )
-    array: str | None = field(
-        default=None,
-        metadata={"help": "the array in a group, or in an HDF5, NetCDF, .npz or safetensors file"},
+    columns: list[str] | None = option(
+        "the feature columns of a table, or the variables or bands of a grid", None
     )
-    columns: list[str] | None = field(
-        default=None,
-        metadata={"help": "the feature columns of a table, or the variables or bands of a grid"},
+    id_column: str | None = option("the column that names the rows", None)
+    keep: list[str] | None = option("other columns to carry along with the rows, or all", None)
+    text_column: str | None = option(
+        "a column of text that describes each row, for the report", None
     )
-    id_column: str | None = field(default=None, metadata={"help": "the column that names the rows"})
-    keep: list[str] | None = field(
-        default=None, metadata={"help": "other columns to carry along with the rows, or all"}
-    )
-    text_column: str | None = field(
-        default=None, metadata={"help": "a column of text that describes each row, for the report"}
-    )
-    weights: Any = field(
-        default=None,
-        metadata={"help": "row weights: a column, an array beside the rows, or a file"},
-    )
-    feature_dim: int | str | None = field(
-        default=None, metadata={"help": "the feature dimension of an N-D array"}
-    )
-    nodata: float | None = field(
-        default=None, metadata={"help": "a value that marks its row as invalid"}
-    )
-    fill_missing: bool = field(
-        default=False, metadata={"help": "read absent Zarr or HDF5 chunks as the fill value"}
-    )
-    header: bool | None = field(
-        default=None, metadata={"help": "whether a CSV file starts with column names"}
-    )
-    decimal: Literal[".", ","] | None = field(
-        default=None, metadata={"help": "the decimal mark of a CSV file"}
-    )
-    encoding: str | None = field(
-        default=None, metadata={"help": "the encoding of a CSV file, if not UTF-8"}
-    )
+    weights: Any = option("row weights: a column, an array beside the rows, or a file", None)
+    feature_dim: int | str | None = option("the feature dimension of an N-D array", None)
+    nodata: float | None = option("a value that marks its row as invalid", None)
+    fill_missing: bool = option("read absent Zarr or HDF5 chunks as the fill value", False)
+    header: bool | None = option("whether a CSV file starts with column names", None)
+    decimal: Literal[".", ","] | None = option("the decimal mark of a CSV file", None)
+    encoding: str | None = option("the encoding of a CSV file, if not UTF-8", None)
     storage_options: dict[str, Any] | None = field(
         default=None, repr=False, metadata={"help": "fsspec options for a URL"}
     )

@@ -11,7 +11,7 @@ from typing import Any
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.steps import STEPS
 from rpdask.jobs.steps.base import Step
-from rpdask.jobs.validation import blaming, build, require_known_keys, schema_of
+from rpdask.jobs.validation import blaming, build, object_schema, require_known_keys, schema_of
 from rpdask.jobs.yaml_text import MOST_BYTES, MOST_DEPTH, parse, require_within
 
 # Each step is checked against all that come before it.
@@ -68,7 +68,7 @@ def read_batch(path: str | Path, overrides: Sequence[str] = (), overwrite: bool 
 
 
 def json_schema() -> dict[str, Any]:
-    step = _object({name: schema_of(definition) for name, definition in STEPS.items()})
+    step = object_schema({name: schema_of(definition) for name, definition in STEPS.items()})
     steps = {
         "type": "array",
         "minItems": 1,
@@ -77,13 +77,9 @@ def json_schema() -> dict[str, Any]:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "rpdask batch run",
-        **_object({"dask": schema_of(Placement), "steps": steps}),
+        **object_schema({"dask": schema_of(Placement), "steps": steps}),
         "required": ["steps"],
     }
-
-
-def _object(properties: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 def _step_sections(steps: Any) -> Iterator[tuple[str, Any]]:

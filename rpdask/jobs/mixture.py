@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rpdask.jobs.fields import require_at_least
+from rpdask.fields import require_at_least
 
 # Every worker holds the centres: 1 GiB of them.
 _MOST_CENTRE_VALUES = 2**28

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rpdask.checks import require_count
-from rpdask.jobs.fields import option
+from rpdask.fields import option, require_count
 
 # A digit too many must not bring a machine down. A manager's workers run elsewhere.
 _MOST_ON_ONE_MACHINE = 4096

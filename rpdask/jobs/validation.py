@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from rpdask.jobs.fields import is_required, listed
+from rpdask.fields import is_required, listed
 
 T = TypeVar("T")
 
@@ -67,13 +67,13 @@ def _converted(field: Field, value: Any) -> Any:
 
 
 def schema_of(definition: type) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "description": definition.__doc__,
-        "properties": {f.name: _field_schema(f) for f in fields(definition)},
-        "required": [f.name for f in fields(definition) if is_required(f)],
-        "additionalProperties": False,
-    }
+    required = [f.name for f in fields(definition) if is_required(f)]
+    schema = object_schema({f.name: _field_schema(f) for f in fields(definition)})
+    return {"description": definition.__doc__, **schema, "required": required}
+
+
+def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 def _field_schema(field: Field) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rpdask import __version__
+from rpdask.fields import listed, option, shared_values
 from rpdask.io.options import ReadOptions
-from rpdask.jobs.fields import listed, option, shared_values
 
 if TYPE_CHECKING:
     import dask.array as da

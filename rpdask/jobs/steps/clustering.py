@@ -5,7 +5,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from rpdask.clustering.settings import Lattice, Metric, OnInvalid, Scale, Settings
-from rpdask.jobs.fields import listed, option, require_at_least, shared_values
+from rpdask.fields import listed, option, require_at_least, shared_values
 from rpdask.jobs.steps.base import (
     TABLES,
     Facts,

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rpdask.checks import require_count
 from rpdask.coding.settings import Algorithm, CodingSettings, LearningSettings, OnInvalid
-from rpdask.jobs.fields import option, shared_values
+from rpdask.fields import option, require_count, shared_values
 from rpdask.jobs.steps.base import Facts, Job, Reading, described
 
 if TYPE_CHECKING:

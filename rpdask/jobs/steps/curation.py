@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from rpdask.clustering.settings import Metric, OnInvalid
 from rpdask.curation.settings import DuplicateSettings, SubsetSettings, Take
+from rpdask.fields import listed, option, shared_values
 from rpdask.io.options import ReadOptions
-from rpdask.jobs.fields import listed, option, shared_values
 from rpdask.jobs.steps.base import (
     TABLES,
     Facts,

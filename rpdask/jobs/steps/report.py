@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from rpdask.jobs.fields import option
+from rpdask.fields import option
 from rpdask.jobs.steps.base import Facts, Job, Step, output_option
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from rpdask.jobs.fields import option, shared_values
+from rpdask.fields import option, shared_values
 from rpdask.jobs.mixture import WORKLOADS, Mixture, Workload
 from rpdask.jobs.steps.base import Facts, Job, Reading, Step, described, output_option
 
