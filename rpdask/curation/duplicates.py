@@ -15,9 +15,9 @@ from dask.delayed import Delayed
 from rpdask.curation.planning import BASIS_ROWS, CELL_ROWS, plan_search, shortened
 from rpdask.curation.segments import Ranked
 from rpdask.curation.settings import DuplicateSettings, invalid_row
-from rpdask.graphs.blocks import shared
+from rpdask.graphs.blocks import call, shared
 from rpdask.graphs.executor import host_threads, is_in_process, threads
-from rpdask.graphs.groups import call, one_phase
+from rpdask.graphs.progress import one_phase
 from rpdask.graphs.run import compute, fetch, persist
 from rpdask.graphs.scratch import OnDisk
 from rpdask.kernels.nearest.pairs import Matches

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from rpdask.graphs.blocks import map_rows
+from rpdask.graphs.blocks import call, map_rows
 from rpdask.graphs.executor import is_in_process
-from rpdask.graphs.groups import call
 from rpdask.graphs.run import compute, persist
 from rpdask.graphs.scratch import OnDisk
 from rpdask.kernels.memory import slices
@@ -82,12 +82,8 @@ def gathered(rows: da.Array, numbers: np.ndarray, place: int = 0) -> Delayed:
         block = Delayed((rows.name, i, 0), rows.dask, layer=rows.name)
         own = ascending[edges[i] : edges[i + 1]] - starts[i]
         wanted = slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own
-        pieces.append(call("rpdask-take", _take, block, wanted))
+        pieces.append(call("rpdask-take", getitem, block, wanted))
     return call("rpdask-gather", _join, back, *pieces, place=place)
-
-
-def _take(block: Any, wanted: slice | np.ndarray) -> Any:
-    return block[wanted]
 
 
 def _join(order: np.ndarray | None, *pieces: Any) -> Any:

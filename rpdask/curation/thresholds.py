@@ -11,9 +11,9 @@ from rpdask.curation.duplicates import NO_HITS, Found, Hits, first_hits, prepare
 from rpdask.curation.planning import plan_search
 from rpdask.curation.segments import Ranked
 from rpdask.curation.settings import DuplicateSettings
-from rpdask.graphs.blocks import shared
+from rpdask.graphs.blocks import call, shared
 from rpdask.graphs.executor import host_threads
-from rpdask.graphs.groups import call, one_phase
+from rpdask.graphs.progress import one_phase
 from rpdask.graphs.run import compute
 from rpdask.nearest.pairs import ANY_RANK, Index
 

@@ -15,6 +15,7 @@ from dask.layers import ArraySliceDep
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from rpdask.graphs.executor import host_threads, threads
+from rpdask.graphs.scratch import loaded
 
 # Fixed, because float sums change with the shape of the tree.
 FAN_IN = 8
@@ -99,7 +100,7 @@ def merged_runs(
     groups = np.array_split(np.arange(len(roots)), min(most or len(roots), len(roots)))
     for i, group in enumerate(groups):
         key = layer, i, 0
-        tasks[key] = Task(key, _combine, combine, *(TaskRef(roots[j]) for j in group))
+        tasks[key] = Task(key, combine, List(*(TaskRef(roots[j]) for j in group)))
     graph = _graph(layer, tasks, partials)
     return da.Array(graph, layer, ((1,) * len(groups), (1,)), meta=np.empty((0, 0), object))
 
@@ -112,7 +113,7 @@ def _merges(
         groups = [keys[i : i + fan_in] for i in range(0, len(keys), fan_in)]
         keys = [(layer, len(tasks) + i) for i in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
-            tasks[key] = Task(key, _combine, combine, *map(TaskRef, group))
+            tasks[key] = Task(key, combine, List(*map(TaskRef, group)))
     return tasks, keys
 
 
@@ -149,8 +150,22 @@ def lone_task(name: str, function: Callable[..., Any], *args: Any) -> da.Array:
     Such arrays among `args`, and `shared` constants, arrive as what they hold.
     """
     key = (f"{name}-{uuid4().hex}",)
-    task = Task(key, _with_threads, host_threads(), function, *map(_reference, args))
+    task = Task(key, _with_threads, host_threads(), _finish, function, *map(_reference, args))
     return _boxed_result(key[0], {key: task}, *args)
+
+
+def call(
+    name: str, function: Callable[..., Any], *args: Any, place: int | None = None, cores: int = 1
+) -> Delayed:
+    """One task, whose loops may use `cores` threads. Lazy `args` arrive as what they hold.
+
+    It runs beside a kept result of the same `place`, which by default is its first lazy argument's.
+    """
+    layer = f"{name}-{uuid4().hex}"
+    if place is None:
+        place = next(arg for arg in args if isinstance(arg, Delayed)).key[1]
+    task = Task((layer, place), _with_threads, cores, function, *map(_reference, args))
+    return Delayed(task.key, _graph(layer, {task.key: task}, *args), layer=layer)
 
 
 def _reference(arg: Any) -> Any:
@@ -168,13 +183,9 @@ def _graph(name: str, tasks: dict[Any, Task], *args: Any) -> HighLevelGraph:
     return HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
 
 
-def _with_threads(count: int, function: Callable[..., Any], *args: Any) -> np.ndarray:
+def _with_threads(count: int, function: Callable[..., Any], *args: Any) -> Any:
     with threads(count):
-        return _finish(function, *args)
-
-
-def _combine(combine: Callable[[list[Any]], Any], *partials: Any) -> Any:
-    return combine(list(partials))
+        return function(*map(loaded, args))
 
 
 def _finish(finish: Callable[..., Any] | None, merged: Any, *args: Any) -> np.ndarray:

@@ -34,10 +34,14 @@ def listening(listener: Listener) -> AbstractContextManager[None]:
     return heard_by(*_listeners.get(), listener)
 
 
+def heard_by(*only: Listener) -> AbstractContextManager[None]:
+    return setting(_listeners, only)
+
+
 @contextmanager
-def heard_by(*only: Listener) -> Iterator[None]:
-    token = _listeners.set(only)
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _listeners.reset(token)
+        variable.reset(token)

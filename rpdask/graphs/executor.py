@@ -6,9 +6,9 @@ Neither choice may change a result, so neither is an argument of the numerical c
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 
 from rpdask.graphs.blas import one_blas_thread
+from rpdask.graphs.events import setting
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,7 +35,7 @@ _threads = ContextVar("threads", default=1)
 
 def in_process(wanted: bool = True) -> AbstractContextManager[None]:
     """Keep graphs off the cluster: sending data that is here costs more than the work on it."""
-    return _setting(_in_process, wanted)
+    return setting(_in_process, wanted)
 
 
 def is_in_process() -> bool:
@@ -67,7 +68,7 @@ def host_threads() -> int:
 
 def threads(count: int | None = None) -> AbstractContextManager[None]:
     """Let `each` and `over` use this many threads, by default all of this process's."""
-    return _setting(_threads, count or process_threads())
+    return setting(_threads, count or process_threads())
 
 
 def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -108,12 +109,3 @@ def _spread(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
 def _pool(count: int, process: int) -> ThreadPoolExecutor:
     """One for each process, because threads do not survive a fork."""
     return ThreadPoolExecutor(count, "rpdask")
-
-
-@contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

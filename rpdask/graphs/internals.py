@@ -100,7 +100,8 @@ def allow_stealing(scheduler: "Scheduler", task: Any, allowed: bool) -> None:
 
 def send_at_once(client: "Client") -> None:
     """Each pass's graph would wait up to 10 ms for more messages to travel with."""
-    _replace(client.scheduler_comm, "interval", 0.001)
+    stream: Any = client.scheduler_comm
+    stream.interval = min(stream.interval, 0.001)
 
 
 def name_queues_after(host: str) -> None:
@@ -153,9 +154,3 @@ def last_heartbeats(client: "Client", timeout: float) -> dict[str, float] | None
     except (OSError, RuntimeError, CancelledError):
         return None
     return {address: worker["last_seen"] for address, worker in info["workers"].items()}
-
-
-def _replace(owner: Any, name: str, value: Any) -> None:
-    """Plain assignment would not notice that the attribute had gone."""
-    getattr(owner, name)
-    setattr(owner, name, value)

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from dask.task_spec import Task
 from dask.typing import Key
 
-from rpdask.graphs.events import Event, listeners
+from rpdask.graphs.events import Event, emit, heard_by, listeners
 
 SECONDS_BETWEEN_EVENTS = 0.2
 
@@ -68,3 +69,23 @@ def _block_tasks(graph: Mapping[Key, Any]) -> set[Key]:
             layers[key[0] if isinstance(key, tuple) else str(key).rpartition("-")[0]].append(key)
     widest = max(map(len, layers.values()), default=0)
     return {key for keys in layers.values() if len(keys) == widest for key in keys}
+
+
+@contextmanager
+def one_phase(phase: str, rows: int) -> Iterator[Callable[[int], None]]:
+    """Show the graphs of many groups as one phase. Yields a function that takes the rows done."""
+    audience, start = listeners(), time.perf_counter()
+
+    def pass_on(event: Event) -> None:
+        if event["kind"] not in ("phase", "progress", "phase_done"):
+            for listener in audience:
+                listener(event)
+
+    def advance(done: int) -> None:
+        with heard_by(*audience):
+            emit("progress", phase=phase, rows=rows, done=done)
+
+    emit("phase", phase=phase, rows=rows)
+    with heard_by(*[pass_on][: len(audience)]):
+        yield advance
+    emit("phase_done", phase=phase, rows=rows, seconds=time.perf_counter() - start)

@@ -3,7 +3,7 @@
 import errno
 import socket
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 from dask.task_spec import Task
 from numba.core import event as numba_events
@@ -27,25 +27,19 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 _NETWORK_LIBRARIES = ("aiohttp", "aiobotocore", "botocore")
 
 
-class Orders(NamedTuple):
-    """What the client tells a task."""
-
-    version: str
-    report: Listener | None
-
-
 class GuardedTask(Task):
-    __slots__ = ("orders",)
-    orders: Orders
+    __slots__ = ("report", "version")
+    report: Listener | None
+    # The client's.
+    version: str
 
     def __call__(self, values: Any = ()) -> Any:
-        version, report = self.orders
-        if version != rpdask.__version__:  # A worker that joined after the workers were checked.
+        if self.version != rpdask.__version__:  # A worker that joined after the check.
             raise RuntimeError(
                 f"a worker on {socket.gethostname()} has rpdask {rpdask.__version__}: "
-                f"install rpdask {version} there"
+                f"install rpdask {self.version} there"
             )
-        with one_blas_thread, heard_by(*filter(None, [report])):
+        with one_blas_thread, heard_by(*filter(None, [self.report])):
             result = self._call_until_it_works(values)
             emit("task_done", key=self.key)
         return result
@@ -75,16 +69,10 @@ def is_network_error(error: Exception) -> bool:
 
 def guarded(graph: Graph, report: Listener | None) -> Graph:
     """`report` gets the events that tasks emit, wherever they run."""
-    orders = Orders(rpdask.__version__, report)
-    return {
-        key: _guard(task, orders) if type(task) is Task else task for key, task in graph.items()
-    }
-
-
-def _guard(task: Task, orders: Orders) -> GuardedTask:
-    copy = recast(task, GuardedTask)
-    copy.orders = orders
-    return copy
+    copies = {key: recast(task, GuardedTask) for key, task in graph.items() if type(task) is Task}
+    for copy in copies.values():
+        copy.report, copy.version = report, rpdask.__version__
+    return graph | copies
 
 
 class _CompileNotice(numba_events.Listener):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from glob import glob
 from typing import Any
 from uuid import uuid4
@@ -80,19 +81,10 @@ def guarded(lazy: da.Array) -> da.Array:
     """The same array, which looks at its files whenever it is computed."""
     if not (fingerprints := _attached([lazy])):
         return lazy
-    check = dask.delayed(_Check(fingerprints), name="check", traverse=False)()
+    # In a partial, since Dask would take a dataclass apart.
+    check = dask.delayed(partial(_require_all, fingerprints), name="check", traverse=False)()
     name = f"rpdask-checked-{uuid4().hex}"
     return lazy.map_blocks(_after, check, name=name, meta=da.utils.meta_from_array(lazy))
-
-
-class _Check:
-    """Opaque to Dask, which would take a dataclass apart."""
-
-    def __init__(self, fingerprints: list[Fingerprint]) -> None:
-        self.fingerprints = fingerprints
-
-    def __call__(self) -> None:
-        _require_all(self.fingerprints)
 
 
 def _after(block: Any, check: None) -> Any:
