@@ -3,7 +3,7 @@
 from typing import Any
 
 from rpdask.io.location import Location
-from rpdask.results import kind_of
+from rpdask.results.marks import kind_of
 
 
 def load(path: Any, storage_options: dict[str, Any] | None = None) -> Any:

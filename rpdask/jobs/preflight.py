@@ -13,7 +13,7 @@ from rpdask.jobs.made import made_rows
 from rpdask.jobs.steps.base import Reading, Step
 from rpdask.jobs.steps.clustering import Storing
 from rpdask.jobs.steps.rows import Convert, Generate
-from rpdask.results.receipts import read_receipt
+from rpdask.results.marks import read_receipt
 from rpdask.results.staging import check_output
 
 

@@ -47,7 +47,8 @@ def _loaded(source: Any) -> Any:
     """The clustering or the dictionary that a path holds. Anything else stays as it is."""
     if not is_path(source):
         return source
-    from rpdask.results import clusters, codes, kind_of
+    from rpdask.results import clusters, codes
+    from rpdask.results.marks import kind_of
 
     kind = kind_of(source)
     if kind == clusters.KIND:

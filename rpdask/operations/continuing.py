@@ -33,7 +33,8 @@ def start_of(init: Any, columns: list[str] | None = None) -> Start:
     if isinstance(init, str) and init in ("k-means++", "random"):
         raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
     from rpdask.operations.coding import atoms_of  # It loads the lasso kernels.
-    from rpdask.results import clusters, kind_of
+    from rpdask.results import clusters
+    from rpdask.results.marks import kind_of
 
     kind = kind_of(init) if is_path(init) else None
     if kind == clusters.KIND:

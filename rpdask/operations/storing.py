@@ -72,7 +72,7 @@ class Destination:
         for group in () if totals else groups:
             clusters.save_model(group, model, run=self.history())
         if self.centers:
-            from rpdask.results.centres import write_centres
+            from rpdask.results.tables import write_centres
 
             write_centres(self.centers, model, totals.sizes if totals else model.masses)
         for report in reports:

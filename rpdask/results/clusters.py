@@ -17,12 +17,19 @@ from rpdask.io.fingerprints import Fingerprint, attach, guarded
 from rpdask.io.location import Location
 from rpdask.io.zarr.arrays import refuse_absent_rows
 from rpdask.results import rasters
-from rpdask.results.examples import examples
-from rpdask.results.per_row import row_writes, write_coordinates
-from rpdask.results.profiles import descriptions
+from rpdask.results.profiles import examples, profile
 from rpdask.results.records import apart_from, load_record, read_record, write_record
 from rpdask.results.staging import location_of, staged
-from rpdask.results.stores import in_long_runs, open_result, seal, staged_group, write_array
+from rpdask.results.stores import (
+    in_long_runs,
+    open_result,
+    row_writes,
+    seal,
+    staged_group,
+    write_array,
+    write_coordinates,
+)
+from rpdask.results.texts import cluster_texts
 
 if TYPE_CHECKING:
     from rpdask.clustering.passes.labels import Assignment
@@ -176,6 +183,15 @@ def _group_writer(group: Location, labelled: _Labelled) -> _Writer:
         seal(group, KIND, facts)
 
     return ([shown, *descriptions(dataset, assignment, model)], writes), finish
+
+
+def descriptions(dataset: Dataset, assignment: "Assignment", model: Model) -> list[da.Array]:
+    """Lazy 0-d arrays of the records that say what each cluster holds, as far as the input can."""
+    lazy = [
+        profile(dataset, assignment.labels, len(model.centers)),
+        cluster_texts(dataset, assignment.labels, assignment.distances, model.masses),
+    ]
+    return [record for record in lazy if record is not None]
 
 
 _WRITERS = {

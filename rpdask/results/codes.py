@@ -17,11 +17,17 @@ from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
 from rpdask.io.fingerprints import require_unchanged
 from rpdask.io.location import Location
-from rpdask.results.per_row import row_writes, write_coordinates
 from rpdask.results.ragged import CSR, csr_writes, joined_writes, write_csr_part, write_part
 from rpdask.results.records import apart_from, load_record, save_record
 from rpdask.results.staging import claim
-from rpdask.results.stores import array_writes, seal, staged_group, write_array
+from rpdask.results.stores import (
+    array_writes,
+    row_writes,
+    seal,
+    staged_group,
+    write_array,
+    write_coordinates,
+)
 
 CODES, DICTIONARY = "codes", "dictionary"
 
@@ -50,7 +56,7 @@ def write_codes(
     taken = dataset.grid.dimensions if dataset.grid else ()
     with (
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
-        staged_group(output, overwrite=overwrite) as group,
+        staged_group(output) as group,
     ):
         ids = [] if dataset.ids is None else [array_writes(group / "ids", dataset.ids, ["row"])]
         if dense:

@@ -11,10 +11,9 @@ from rpdask.curation.segments import gathered
 from rpdask.graphs.run import compute
 from rpdask.io.arrays.in_memory import held
 from rpdask.io.dataset import Dataset
-from rpdask.results.per_row import row_writes, write_coordinates
 from rpdask.results.rows import write_rows
 from rpdask.results.staging import location_of, staged
-from rpdask.results.stores import seal, staged_group, write_array
+from rpdask.results.stores import row_writes, seal, staged_group, write_array, write_coordinates
 
 
 def per_row(values: Any, dataset: Dataset) -> da.Array:
@@ -66,7 +65,7 @@ def write_group(
     **others: tuple[np.ndarray, str],
 ) -> None:
     """`others` are vectors, each with the name of its dimension."""
-    with staged_group(path, overwrite=False, inputs=dataset.locations) as group:
+    with staged_group(path, inputs=dataset.locations) as group:
         writes = [
             row_writes(group / name, per_row(v, dataset), dataset) for name, v in for_rows.items()
         ]

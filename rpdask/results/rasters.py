@@ -12,8 +12,8 @@ import zarr
 from rpdask.io.dataset import Dataset, Grid
 from rpdask.io.extras import require
 from rpdask.io.location import Location
-from rpdask.results.per_row import row_writes
 from rpdask.results.staging import location_of
+from rpdask.results.stores import row_writes
 
 SUFFIXES = (".tif", ".tiff")
 _TILE = 256

@@ -16,11 +16,10 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.results import rasters
 from rpdask.results.marks import MAT_MARK
-from rpdask.results.per_row import write_coordinates
 from rpdask.results.ragged import CSR, csr_writes, write_csr_part
 from rpdask.results.records import apart_from
 from rpdask.results.staging import claim, location_of, staged
-from rpdask.results.stores import array_writes, seal, staged_group, write_array
+from rpdask.results.stores import array_writes, seal, staged_group, write_array, write_coordinates
 
 KIND = "rows"
 # A block takes several times its bytes as text, so it is printed in parts.
@@ -33,7 +32,6 @@ def write_rows(
     *,
     overwrite: bool = False,
     beside: dict[str, np.ndarray] | None = None,
-    run: dict[str, Any] | None = None,
 ) -> None:
     """Store anything that `open_dataset` takes. A Zarr group also keeps the arrays in `beside`."""
     suffix = location_of(path).suffix
@@ -46,7 +44,7 @@ def write_rows(
         return
     with (
         claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
-        staged_group(output, overwrite=overwrite) as group,
+        staged_group(output) as group,
     ):
         dimensions = apart_from(dataset.grid.dimensions if dataset.grid else (), "row", "feature")
         if is_sparse(dataset.rows._meta):
@@ -65,7 +63,7 @@ def write_rows(
             write_array(group / name, values, _dimensions(name, values, dataset.rows.shape))
         write_coordinates(group, dataset)
         grid = dataset.grid and {**vars(dataset.grid), "coords": bool(dataset.grid.coords)}
-        seal(group, KIND, {"run": run or {}}, read=read, grid=grid)
+        seal(group, KIND, {"run": {}}, read=read, grid=grid)
 
 
 def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da.Array]:

@@ -4,9 +4,11 @@ A run claims its output by locking a hidden work folder beside it, builds the re
 and renames it into place.
 """
 
+import ctypes
 import errno
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,16 +20,24 @@ import locket
 
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
-from rpdask.results import swap
 from rpdask.results.checkpoints import Checkpoint
-from rpdask.results.marks import MARK_FILE, PARTITION_MARK, read_mark, table_bytes
-from rpdask.results.receipts import WITH_RECEIPTS, resolved, write_receipt
+from rpdask.results.marks import (
+    MARK_FILE,
+    PARTITION_MARK,
+    WITH_RECEIPTS,
+    read_mark,
+    resolved,
+    table_bytes,
+    write_receipt,
+)
 
 _OUR_FILES = re.compile(
     rf"zarr\.json|c|\d+|part-\d+\.(csv|parquet)|{MARK_FILE}|{PARTITION_MARK.pattern}"
 )
 # What Lustre, NFS and others answer where they are mounted without locks.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
+# As Linux numbers them for renameat2.
+_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 
 
 @dataclass(frozen=True)
@@ -130,7 +140,7 @@ def claim(path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()) -> 
 
 def _clear(output: Output, keep_passes: bool) -> None:
     if output.target.local:
-        swap.restore((output.work / "previous").path, output.target.path)
+        _restore((output.work / "previous").path, output.target.path)
     kept = ("lock", "passes-") if keep_passes else ("lock",)
     for child in output.work.children():
         if not child.basename.startswith(kept):
@@ -219,7 +229,7 @@ def _aside(output: Output) -> Iterator[Location]:
     output.inputs.require_unchanged()
     check_output(target, output.overwrite)
     if target.local:
-        swap.put_in_place(new.path, target.path, (output.work / "previous").path)
+        _put_in_place(new.path, target.path, (output.work / "previous").path)
     else:
         target.fs.cp_file(new.path, target.path)
 
@@ -232,3 +242,29 @@ def _in_place(output: Output) -> Iterator[Location]:
     except BaseException:
         output.target.remove()
         raise
+
+
+def _put_in_place(new: str, target: str, aside: str) -> None:
+    """Rename `new` to `target`. What was there is deleted with `new`'s or `aside`'s folder."""
+    if not os.path.exists(target) or (os.path.isfile(new) and os.path.isfile(target)):
+        os.replace(new, target)
+    elif not _exchange(new, target):
+        os.rename(target, aside)
+        try:
+            os.rename(new, target)
+        finally:
+            _restore(aside, target)
+
+
+def _restore(aside: str, target: str) -> None:
+    """Undo a replacement that was cut off between its two renames."""
+    if os.path.exists(aside) and not os.path.exists(target):
+        os.rename(aside, target)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Swap two paths in one step, where the system and the file system can."""
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "renameat2"):
+        return False
+    paths = (_CURRENT_FOLDER, os.fsencode(first), _CURRENT_FOLDER, os.fsencode(second))
+    return libc.renameat2(*paths, _RENAME_EXCHANGE) == 0

@@ -13,7 +13,9 @@ import numpy as np
 import zarr
 from dask.layers import ArraySliceDep
 
-from rpdask.io.chunking import block_rows
+from rpdask.io.arrays.grids import slabs
+from rpdask.io.chunking import block_rows, even_runs, with_row_chunks
+from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, printable
 from rpdask.io.parts import reading
 from rpdask.results.marks import FORMAT, KEY, new_mark, read_mark
@@ -24,7 +26,9 @@ VECTOR_ROWS = 2**19
 
 
 @contextmanager
-def staged_group(path: Any, *, overwrite: bool, inputs: Iterable[Any] = ()) -> Iterator[Location]:
+def staged_group(
+    path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()
+) -> Iterator[Location]:
     """As `staged`, for a Zarr group. End the block with `seal`."""
     target = location_of(path)
     if target.suffix in (".csv", ".parquet", ".mat", ".tif", ".tiff") or not (
@@ -141,3 +145,29 @@ def read_array(group: zarr.Group, name: str) -> np.ndarray:
         if array.ndim and array.size and array.nchunks_initialized < array.nchunks:
             raise ValueError("chunks are missing, so the result is damaged")
         return np.asarray(array[...])
+
+
+def row_writes(at: Location, values: da.Array, dataset: Dataset, *more: str) -> da.Array:
+    """As `array_writes`, laid out as the source was. `more` names dimensions after the first."""
+    if dataset.grid is None:
+        return array_writes(at, values, ("row", *more))
+    shape = dataset.grid.shape
+    chunk = slabs(shape, max(1, VECTOR_ROWS // prod(values.shape[1:])))
+    # Cut at the edges of the chunks first, so that the reshape moves nothing.
+    sizes = [1]
+    for length, step in zip(shape, chunk, strict=True):
+        sizes = [size * run for size in sizes for run in even_runs(length, step)]
+    shaped = with_row_chunks(values, tuple(sizes)).reshape(*shape, *values.shape[1:])
+    dimensions, attrs = (*dataset.grid.dimensions, *more), dataset.grid.attrs
+    attrs = dataset.grid.attrs_for(values.dtype) if at.basename == "labels" else attrs
+    return array_writes(at, shaped, dimensions, chunk + values.shape[1:], attrs)
+
+
+def write_coordinates(group: Location, dataset: Dataset) -> None:
+    if dataset.grid is not None and dataset.grid.coords:
+        import xarray
+
+        coordinates = xarray.Dataset(coords=dataset.grid.coords).drop_encoding().compute()
+        ours = {child.basename for child in group.children()}
+        coordinates = coordinates.rename_vars({c: f"{c}_" for c in coordinates.coords if c in ours})
+        coordinates.to_zarr(group.store(), mode="a", consolidated=False, zarr_format=3)

@@ -1,4 +1,4 @@
-"""A Parquet or CSV file with a line for each row: its id, what was found, and kept columns."""
+"""Parquet and CSV files: a line for each row, with its id and what was found, or each centre."""
 
 import csv
 import io
@@ -16,12 +16,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv as arrow_csv
 
+from rpdask.clustering.model import Model
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import joined, with_row_chunks
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
 from rpdask.results.marks import DICTIONARY_COLUMN, KEY, new_mark
+from rpdask.results.records import apart_from
+from rpdask.results.staging import staged
 from rpdask.results.stores import VECTOR_ROWS, require_shared
 
 KIND = "labels"
@@ -231,3 +234,13 @@ def _inert(column: Any) -> Any:
     if column.type not in (pa.string(), pa.large_string()):
         return column
     return pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
+
+
+def write_centres(path: Any, model: Model, sizes: np.ndarray) -> None:
+    """A line for each centre, in the rows' own units and under their column names."""
+    count, width = model.centers.shape
+    names = model.columns or [f"x{i}" for i in range(width)]
+    names = [*apart_from(names, "label", "size"), *names]
+    table = as_table(names, [np.arange(count, dtype=np.int32), sizes, *model.centers.T])
+    with staged(path) as new:
+        write_tables(new, iter([table]), new_mark("centers"))

@@ -13,7 +13,7 @@ from scipy import sparse
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
-from rpdask.results.examples import farthest
+from rpdask.results.profiles import farthest
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,8 +14,8 @@ from rpdask.clustering.passes.buckets import bucket_codes
 from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import open_array, open_dataset
-from rpdask.results import kind_of
 from rpdask.results.clusters import load_model, save_model, write_clustering
+from rpdask.results.marks import kind_of
 from rpdask.results.rows import write_rows
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -31,7 +31,7 @@ def model():
 
 @pytest.fixture
 def write(tmp_path, model, small_blocks, monkeypatch):
-    for module in ("stores", "per_row", "tables"):
+    for module in ("stores", "tables"):
         monkeypatch.setattr(f"rpdask.results.{module}.VECTOR_ROWS", 70)
 
     def write(name, source, model=model, **options):

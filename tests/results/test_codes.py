@@ -10,8 +10,8 @@ from rpdask.coding.settings import CodingSettings
 from rpdask.coding.solvers import Lasso
 from rpdask.coding.tally import ConvergenceWarning
 from rpdask.io import open_dataset
-from rpdask.results import kind_of
 from rpdask.results.codes import write_codes
+from rpdask.results.marks import kind_of
 from tests.coding.reference import objectives, problem
 
 ATOMS, SIGNALS = problem(rows=95)

@@ -2,7 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from rpdask.results.examples import NEAREST, WORST, examples
+from rpdask.results.profiles import NEAREST, WORST, examples
 
 
 @pytest.mark.parametrize("seed", range(12))

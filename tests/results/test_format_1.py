@@ -12,7 +12,7 @@ import zarr
 
 import rpdask
 from rpdask.operations.summaries import load_summaries
-from rpdask.results import kind_of
+from rpdask.results.marks import kind_of
 
 ROWS = np.array([[0, 0], [0, 2], [10, 10], [10, 12], [10, 14]], np.float32)
 

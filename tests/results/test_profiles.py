@@ -9,7 +9,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
 from rpdask.results import texts
-from rpdask.results.profiles import descriptions
+from rpdask.results.clusters import descriptions
 
 
 def describe(dataset, centers, **settings):

@@ -9,7 +9,8 @@ import pytest
 import zarr
 
 from rpdask.io import open_array
-from rpdask.results import kind_of, swap
+from rpdask.results import staging
+from rpdask.results.marks import kind_of
 from rpdask.results.rows import write_rows
 from rpdask.results.staging import check_output, claim, staged
 
@@ -33,7 +34,7 @@ def test_only_the_result_is_left(tmp_path):
 @pytest.mark.parametrize("one_step", [True, False])
 def test_overwrite_must_be_asked_for(out, one_step, monkeypatch):
     if not one_step:
-        monkeypatch.setattr(swap, "_exchange", lambda *_: False)
+        monkeypatch.setattr(staging, "_exchange", lambda *_: False)
     write_rows(out, OLD)
     with pytest.raises(FileExistsError, match="set overwrite"):
         write_rows(out, NEW)

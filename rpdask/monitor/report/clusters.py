@@ -14,8 +14,7 @@ from rpdask.monitor.report.columns import FULL_COLOUR, Columns, column_names
 from rpdask.monitor.report.geometry import Neighbours, neighbours, principal_plane
 from rpdask.monitor.report.pictures import CentrePictures, label_colours, label_map
 from rpdask.monitor.report.rows import row_names
-from rpdask.results.examples import Examples
-from rpdask.results.profiles import Profile
+from rpdask.results.profiles import Examples, Profile
 from rpdask.results.records import read_record
 from rpdask.results.stores import read_array
 from rpdask.results.texts import MOST_DESCRIBED, WORST_TEXTS, Texts
