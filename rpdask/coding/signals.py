@@ -8,12 +8,9 @@ from scipy import sparse
 
 from rpdask.coding.codes import code_dtype
 from rpdask.coding.settings import CodingSettings
+from rpdask.nearest.sparse import dense
 
 _STRICT = CodingSettings()
-
-
-def dense(block: Any) -> np.ndarray:
-    return block.toarray() if sparse.issparse(block) else block
 
 
 def invalid_rows(block: Any, start: int = 0, settings: CodingSettings = _STRICT) -> np.ndarray:

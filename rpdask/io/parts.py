@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.layers import ArrayBlockwiseDep, ArraySliceDep
 from dask.utils import format_bytes
+from scipy.sparse import csr_array
 
 from rpdask.graphs.run import workers
 from rpdask.graphs.tasks import is_network_error
@@ -29,6 +30,7 @@ from rpdask.io.chunking import (
     tiles,
 )
 from rpdask.io.location import printable
+from rpdask.nearest.sparse import stacked
 
 Span = tuple[str, Callable[[Any], Any], Any]
 
@@ -72,8 +74,6 @@ def stack(parts: list[Part], width: int | None = None, feature_axis: int | None 
     if is_tiled(first.shape, feature_axis) and first.nonzeros is None:
         return da.concatenate([_tiled(part, feature_axis, meta) for part in parts])
     if first.nonzeros is not None:
-        from scipy.sparse import csr_array
-
         meta, width = csr_array(meta), sparse_width(first.shape, first.nonzeros)
     target = block_rows(width or prod(first.shape[1:]))
     if all(part.runs is None and part.chunk is None for part in parts):
@@ -147,13 +147,7 @@ def _read_block(spans: list[Span], dtype: np.dtype) -> Any:
     for name, read, where in spans:
         with reading(name):
             pieces.append(widened(read(where)).astype(dtype, copy=False))
-    if len(pieces) == 1:
-        return pieces[0]
-    if isinstance(pieces[0], np.ndarray):
-        return np.concatenate(pieces, dtype=dtype)
-    from scipy.sparse import vstack
-
-    return vstack(pieces, format="csr")
+    return pieces[0] if len(pieces) == 1 else stacked(pieces)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from rpdask.kernels.nearest.panels import Panels
 from rpdask.kernels.nearest.rounding import SHIFT, rounded
 from rpdask.nearest.ranking import members_of
 from rpdask.nearest.scaling import Scaler, as_floats, float_type
-from rpdask.nearest.sparse import is_wide_sparse, kernel_arrays, sparse_norms, stacked
+from rpdask.nearest.sparse import dense, is_wide_sparse, kernel_arrays, sparse_norms, stacked
 from rpdask.nearest.tiles import DenseTile, valid_rows
 
 # Wide sparse rows are folded into this many columns for their sketch.
@@ -199,11 +199,9 @@ def dense_form(block: Any, cosine: bool = False) -> np.ndarray:
 
 def _as_floats(block: Any, cosine: bool) -> Any:
     """Under cosine, float64 rows get length 1 at once, since their squares could overflow."""
-    if not (isinstance(block, np.ndarray) or is_wide_sparse(block)):
-        block = block.toarray()
     dtype = float_type(block.dtype)
-    if isinstance(block, np.ndarray):
-        return as_floats(block, cosine and dtype == np.float64)
+    if not is_wide_sparse(block):
+        return as_floats(dense(block), cosine and dtype == np.float64)
     return valid_rows(block, True)[0] if cosine else block.astype(dtype, copy=False)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT, normalize, standardize
+from rpdask.nearest.sparse import csr
 
 # Enough rows for medians that need only be roughly right.
 _MEDIAN_ROWS = 127
@@ -41,9 +42,16 @@ class Scaler:
         """For rows that hold these columns only. With none named, they hold all."""
         return replace(self, origin=self.origin[columns]) if len(columns) else self
 
-    def given(self, points: np.ndarray) -> np.ndarray:
-        """The inverse of `standard`."""
-        return self.origin + points / self.scale
+    def given(self, points: Any) -> Any:
+        """The inverse of `standard`, also for sparse points."""
+        is_dense = isinstance(points, np.ndarray)
+        return points / self.scale + (self.origin if is_dense else self.origins(points.shape[0]))
+
+    def origins(self, count: int) -> Any:
+        """The origin as so many sparse rows."""
+        shifted = np.flatnonzero(self.origin)
+        values, columns = np.tile(self.origin[shifted], count), np.tile(shifted, count)
+        return csr(values, columns, np.arange(count + 1) * len(shifted), len(self.origin))
 
     def standard(self, rows: np.ndarray) -> np.ndarray:
         limit = LIMIT / np.sqrt(len(self.origin))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse, vstack
 
 from rpdask.graphs.executor import over
 from rpdask.kernels.jit import frozen
@@ -26,18 +27,16 @@ def is_wide_sparse(block: Any, width: int | None = None) -> bool:
 
 
 def csr(values: np.ndarray, columns: np.ndarray, pointers: np.ndarray, width: int) -> Any:
-    from scipy.sparse import csr_array
-
     return csr_array((values, columns, pointers), shape=(len(pointers) - 1, width))
+
+
+def dense(rows: Any) -> np.ndarray:
+    return rows.toarray() if issparse(rows) else rows
 
 
 def stacked(parts: list[Any]) -> Any:
     """Dense or sparse rows, end to end."""
-    if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
-    from scipy.sparse import vstack
-
-    return vstack(parts, "csr")
+    return vstack(parts, "csr") if issparse(parts[0]) else np.concatenate(parts)
 
 
 def kernel_arrays(rows: Any) -> tuple[np.ndarray, ...]:

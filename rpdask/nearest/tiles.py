@@ -11,7 +11,15 @@ from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT
 from rpdask.kernels.memory import padded, slices
 from rpdask.nearest.scaling import Scaler, as_floats
-from rpdask.nearest.sparse import csr, folded, is_wide_sparse, product, row_sums, sparse_norms
+from rpdask.nearest.sparse import (
+    csr,
+    dense,
+    folded,
+    is_wide_sparse,
+    product,
+    row_sums,
+    sparse_norms,
+)
 
 # A tile and its standard form stay in a core's cache.
 TILE_VALUES = 2**20
@@ -53,9 +61,8 @@ class SparseTile:
     @cached_property
     def standard(self) -> Any:
         rows, (count, width) = self.raw, self.raw.shape
-        if len(shifted := np.flatnonzero(self._scaler.origin)):
-            values, columns = np.tile(self._scaler.origin[shifted], count), np.tile(shifted, count)
-            rows = rows - csr(values, columns, np.arange(count + 1) * len(shifted), width)
+        if self._scaler.origin.any():
+            rows = rows - self._scaler.origins(count)
         limit = LIMIT / np.sqrt(width)
         values = np.clip(rows.data * self._scaler.scale, -limit, limit).astype(np.float32)
         return csr(values, rows.indices, rows.indptr, width)
@@ -86,8 +93,7 @@ def tiles(block: Any, scaler: Scaler) -> Iterator[tuple[slice, Tile]]:
 def tile_of(rows: Any, scaler: Scaler) -> Tile:
     if is_wide_sparse(rows):
         return SparseTile(rows, scaler)
-    rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-    return DenseTile(as_floats(rows, scaler.cosine), scaler)
+    return DenseTile(as_floats(dense(rows), scaler.cosine), scaler)
 
 
 def valid_rows(rows: Any, cosine: bool) -> tuple[Any, np.ndarray]:

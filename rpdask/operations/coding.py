@@ -14,7 +14,7 @@ from rpdask.coding.codes import code_dtype
 from rpdask.coding.learning import batches, learner
 from rpdask.coding.learning.learner import Dictionary
 from rpdask.coding.settings import LearningSettings
-from rpdask.coding.signals import dense, invalid_rows
+from rpdask.coding.signals import invalid_rows
 from rpdask.coding.solvers import Solver
 from rpdask.coding.solvers.base import solver_bytes
 from rpdask.coding.tally import Tally
@@ -24,6 +24,7 @@ from rpdask.io import Dataset, open_dataset
 from rpdask.io.chunking import with_row_chunks
 from rpdask.io.fingerprints import guarded
 from rpdask.io.readers import is_path
+from rpdask.nearest.sparse import dense
 from rpdask.operations.needs import Needs
 from rpdask.operations.running import require_columns, running, settled
 

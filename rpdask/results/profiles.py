@@ -9,6 +9,7 @@ from scipy import sparse
 
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.io.dataset import Dataset
+from rpdask.nearest.sparse import dense
 
 # Every block holds a table of clusters by columns. Past this size the report uses the centres.
 MOST_MEANS = 2**21
@@ -55,19 +56,13 @@ def _of_block(start: int, labels: np.ndarray, weights: Any, block: Any, k: int) 
     totals = np.bincount(clusters, weights, k)
     if block is None:
         return _Sums(totals)
-    sums = _dense(sparse.coo_array((weights, (clusters, members)), (k, len(labels))) @ block)
+    sums = dense(sparse.coo_array((weights, (clusters, members)), (k, len(labels))) @ block)
     counts = np.bincount(clusters[weights > 0], minlength=k)[clusters]
     usable = np.flatnonzero((counts > 1) & (weights > 0))
     taken = usable[:: 1 + len(usable) * block.shape[1] // _SAMPLED_VALUES]
-    residuals = (
-        _dense(block[members[taken]]) - sums[clusters[taken]] / totals[clusters[taken], None]
-    )
+    residuals = dense(block[members[taken]]) - sums[clusters[taken]] / totals[clusters[taken], None]
     freedom = weights[taken] @ (1 - 1 / counts[taken])
     return _Sums(totals, sums, weights[taken] @ np.square(residuals), freedom)
-
-
-def _dense(block: Any) -> np.ndarray:
-    return block.toarray() if sparse.issparse(block) else block
 
 
 def _merged(partials: list[_Sums]) -> _Sums:

@@ -6,7 +6,6 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from rpdask.coding.signals import dense
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_dataset
@@ -14,6 +13,7 @@ from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
+from rpdask.nearest.sparse import dense
 from rpdask.results import rasters
 from rpdask.results.marks import MAT_MARK
 from rpdask.results.ragged import CSR, csr_writes, write_csr_part

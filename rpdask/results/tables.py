@@ -22,6 +22,7 @@ from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import joined, with_row_chunks
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location
+from rpdask.nearest.sparse import dense
 from rpdask.results.marks import DICTIONARY_COLUMN, KEY, new_mark
 from rpdask.results.records import apart_from
 from rpdask.results.staging import staged
@@ -159,8 +160,7 @@ def _without_features(table: pa.Table, rows: Any) -> pa.Table:
 
 def with_features(is_spread: bool, table: pa.Table, rows: Any) -> pa.Table:
     if is_spread:
-        rows = rows.toarray() if is_sparse(rows) else rows
-        rows = rows.astype(np.float32) if rows.dtype == np.float16 else rows
+        rows = dense(rows).astype(np.float32) if rows.dtype == np.float16 else dense(rows)
         return appended(table, *map(_as_arrow, rows.T))
     if not is_sparse(rows):
         return appended(table, *vector_columns(rows))

@@ -14,7 +14,7 @@ from rpdask.clustering.sizes import SMALL_VALUES
 from rpdask.graphs.blocks import lone_task, map_rows, tree_reduce
 from rpdask.graphs.executor import is_in_process
 from rpdask.kernels.memory import slices
-from rpdask.nearest.sparse import is_wide_sparse
+from rpdask.nearest.sparse import dense, is_wide_sparse
 from rpdask.nearest.tiles import valid_rows
 
 # A piece and its float64 copies stay in a core's cache.
@@ -62,8 +62,7 @@ def _of_block(start: int, block: Any, weights: Any) -> ColumnScale:
     count, width = block.shape
     is_wide, pieces = is_wide_sparse(block), []
     for part in slices(count, count if is_wide else max(_LEAST_ROWS, _PIECE_VALUES // width)):
-        rows = block[part] if is_wide or isinstance(block, np.ndarray) else block[part].toarray()
-        rows, valid = valid_rows(rows, False)
+        rows, valid = valid_rows(block[part] if is_wide else dense(block[part]), False)
         masses = tile_weights(start, part, weights, np.where(valid, 0, np.nan))
         used = slice(None) if masses.all() else masses > 0
         pieces.append(_moments(rows[used], masses[used]))

@@ -22,7 +22,6 @@ from rpdask.clustering.sizes import Sizes
 from rpdask.graphs.blocks import lone_task, shared
 from rpdask.graphs.run import compute
 from rpdask.nearest.scaling import as_floats
-from rpdask.nearest.sparse import csr
 from rpdask.nearest.tiles import tile_of
 
 
@@ -115,14 +114,7 @@ def _search_rescaled(counted: Counted, measured: ColumnScale, facts: Any) -> lis
     first, asked, init, guess, earlier = facts
     scale = measured.inheriting(earlier)
     plan = _rescaled(first, guess.divisors / scale.divisors)
-    points, scaler = counted.sample.points.astype(np.float64), first.scaler
-    if isinstance(points, np.ndarray):
-        rows = scaler.given(points)
-    else:
-        shifted, count = np.flatnonzero(scaler.origin), points.shape[0]
-        values, columns = np.tile(scaler.origin[shifted], count), np.tile(shifted, count)
-        origins = csr(values, columns, np.arange(count + 1) * len(shifted), points.shape[1])
-        rows = points / scaler.scale + origins
+    rows = first.scaler.given(counted.sample.points.astype(np.float64))
     tile = tile_of(divided(rows, scale.divisors / guess.divisors), plan.scaler)
     counted = counted._replace(
         sample=replace(counted.sample, points=tile.standard, norms=tile.norms)

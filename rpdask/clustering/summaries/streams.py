@@ -12,7 +12,7 @@ from rpdask.clustering.model import Model, Summary
 from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster, tile_weights
 from rpdask.clustering.search.clusters import inherited_numbers
 from rpdask.clustering.search.groups import Groups
-from rpdask.clustering.search.noise import outlier_limit, radii_of
+from rpdask.clustering.search.noise import inliers
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.splits import subdivided
 from rpdask.clustering.settings import Settings
@@ -29,6 +29,7 @@ from rpdask.clustering.summaries.sites import (
 from rpdask.graphs.executor import threads
 from rpdask.graphs.run import compute
 from rpdask.nearest.centres import Centres
+from rpdask.nearest.sparse import dense
 from rpdask.nearest.tiles import valid_rows
 
 # The state is condensed to a summary's size when it has grown so many times over, or is wide.
@@ -112,8 +113,8 @@ def _numbers(made: Clustered, earlier: np.ndarray) -> tuple[np.ndarray, bool]:
         )
     labels = partition.labels
     if settings.outliers:
-        labels, squares = Centres(partition.means).near(points.means)
-        labels[squares > ((outlier_limit(partition) * radii_of(partition)) ** 2)[labels]] = -1
+        labels, is_inlier = inliers(points, partition)
+        labels[~is_inlier] = -1
     if before is None:
         return labels.astype(np.int64), is_clear
     used = np.unique(earlier[earlier >= 0])
@@ -129,7 +130,7 @@ def _rows_as_groups(
     block, given, measured = compute("read", rows, weights, measuring, rows=rows.shape[0])
     scale = measured.item() if settings.scale else None
     block, cosine = divided(block, divisors_of(scale)), settings.metric == "cosine"
-    block, valid = valid_rows(block if isinstance(block, np.ndarray) else block.toarray(), cosine)
+    block, valid = valid_rows(dense(block), cosine)
     if not valid.all() and settings.on_invalid == "raise":
         raise invalid_row(int(valid.argmin()), cosine)
     masses = tile_weights(0, slice(0, len(block)), given, np.where(valid, 0, np.nan))

@@ -13,9 +13,10 @@ import numpy as np
 
 from rpdask.coding.codes import code_dtype
 from rpdask.coding.settings import LearningSettings
-from rpdask.coding.signals import dense, invalid_rows
+from rpdask.coding.signals import invalid_rows
 from rpdask.graphs.blocks import map_rows
 from rpdask.graphs.run import persist
+from rpdask.nearest.sparse import dense
 
 # 128 MiB of float32, which any worker can hold, in as many blocks as one merge takes.
 _SAMPLE_VALUES = 2**25

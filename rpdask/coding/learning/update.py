@@ -10,9 +10,9 @@ from scipy import sparse
 
 from rpdask.coding.codes import Codes
 from rpdask.coding.settings import LearningSettings
-from rpdask.coding.signals import dense
 from rpdask.coding.solvers import Solver
 from rpdask.kernels.coding.atoms import move_atoms
+from rpdask.nearest.sparse import dense
 
 # The codes will follow the atoms, so it pays to go past the best atoms for today's codes.
 _OVERSHOOT = 1.5

@@ -10,13 +10,14 @@ import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.settings import CodingSettings
-from rpdask.coding.signals import dense, invalid_rows
+from rpdask.coding.signals import invalid_rows
 from rpdask.coding.solvers.compiled import CompiledMethod
 from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
 from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import each, process_threads, threads
 from rpdask.kernels.coding.layout import Problem
 from rpdask.kernels.memory import padded, slices
+from rpdask.nearest.sparse import dense
 
 # The most that one Gram matrix may take: 8192 atoms in float32.
 GRAM_BYTES = 2**28

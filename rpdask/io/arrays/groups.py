@@ -8,6 +8,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from scipy.sparse import csr_array
 
 from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.in_memory import held, with_gaps
@@ -170,8 +171,6 @@ def _csr_part(group: Any, name: str, path: str, part_at: PartAt) -> Part:
 
 
 def _read_csr(data: Any, indices: Any, indptr: Any, width: int, rows: slice) -> Any:
-    from scipy.sparse import csr_array
-
     starts: np.ndarray = indptr(slice(rows.start, rows.stop + 1))
     span = slice(int(starts[0]), int(starts[-1]))
     block = csr_array((data(span), indices(span), starts - starts[0]), (len(starts) - 1, width))

@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 from dask.array.core import slices_from_chunks
 from dask.task_spec import DataNode
+from scipy.sparse import csr_array
 
 from rpdask.io.arrays.dtypes import widened_blocks
 from rpdask.io.chunking import (
@@ -66,8 +67,6 @@ def from_sparse(matrix: Any) -> da.Array:
 
 
 def as_csr(block: Any) -> Any:
-    from scipy.sparse import csr_array
-
     rows = csr_array(block.tocsr() if is_sparse(block) else block)
     if not rows.has_canonical_format:
         rows = rows.copy()

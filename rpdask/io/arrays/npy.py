@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.lib.npyio import NpzFile
+from scipy.sparse import load_npz
 
 from rpdask.io.arrays.groups import feature_axis, read_members
 from rpdask.io.arrays.in_memory import as_csr
@@ -66,8 +67,6 @@ def _member(file: Location, name: str, where: Any) -> np.ndarray:
 
 
 def _sparse(file: Location, rows: slice) -> Any:
-    from scipy.sparse import load_npz
-
     with file.open() as stream:
         matrix = as_csr(load_npz(stream))
     matrix.check_format()

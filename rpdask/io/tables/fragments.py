@@ -28,6 +28,7 @@ from rpdask.io.tables.ids import UNNAMED_INDEX
 from rpdask.io.tables.kept import copied
 from rpdask.io.tables.table import Convert, Table
 from rpdask.io.tables.vectors import plain
+from rpdask.nearest.sparse import stacked
 
 # Takes columns, rows from the start of a run, and a fitting batch length. Gives batches or tables.
 Read = Callable[[list[str], slice, int], Iterable[Any]]
@@ -261,9 +262,7 @@ def _block(
     count = rows.stop - rows.start
     tables = gathered(read(names, rows, length), count if count < 2 * length else length)
     if is_sparse(like):
-        from scipy.sparse import vstack
-
-        _require_rows((sparse := vstack(list(map(convert, tables)), format="csr")).shape[0], rows)
+        _require_rows((sparse := stacked(list(map(convert, tables)))).shape[0], rows)
         return sparse
     block, done = np.empty((count, *like.shape[1:]), like.dtype), 0
     for table in tables:

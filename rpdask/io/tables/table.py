@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
+from scipy.sparse import csr_array
 
 from rpdask.io.chunking import require_within_limits
 from rpdask.io.dataset import Dataset
@@ -72,8 +73,6 @@ def dataset_of(table: Table, options: ReadOptions, roles: Roles | None = None) -
 
 def _rows(table: Table, roles: Roles) -> da.Array:
     if roles.stored_values is not None:
-        from scipy.sparse import csr_array
-
         convert = partial(vectors.to_sparse, roles.width)
         return table.array(roles.features, convert, csr_array((0, roles.width)), roles)
     kinds = {kind for name in roles.features for kind in table.columns.kinds[name]}

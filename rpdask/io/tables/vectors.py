@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
 from rpdask.io.tables import printed
 
@@ -195,8 +196,6 @@ def _spark_sizes(column: pa.StructArray) -> np.ndarray:
 
 def _spark_rows(column: pa.StructArray, width: int) -> Any:
     """Each vector is dense, of type 1, or sparse, of type 0 and with indices."""
-    from scipy.sparse import csr_array
-
     whole = _spark_sizes(column) == width
     kind, _, indices, values = column.filter(whole).flatten()
     counts, is_sparse = _lengths(values), kind.fill_null(1).to_numpy() == 0
