@@ -18,8 +18,7 @@ from rpdask.io.location import Location
 from rpdask.operations import clustering
 from rpdask.operations.continuing import start_of
 from rpdask.operations.labels import KeptLabels
-from rpdask.operations.needs import Needs
-from rpdask.operations.running import settled
+from rpdask.operations.running import Needs, settled
 from rpdask.operations.storing import LABEL_BYTES
 from rpdask.operations.summaries import load_summaries, merge, save_summary, stream, summarize
 

@@ -8,8 +8,8 @@ import signal
 import sys
 import warnings
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NoReturn
 
 from rpdask.graphs.events import Event, listening
@@ -58,7 +58,10 @@ def exit_status(program: str, work: Callable[[], None], debug: bool = False) -> 
     def warn(message: Warning | str, *where: Any, **more: Any) -> None:
         say(f"warning: {message}")
 
-    with warnings.catch_warnings(), nullcontext() if debug else _logs_silenced():
+    with warnings.catch_warnings(), ExitStack() as stack:
+        if not debug:  # Failures arrive as exceptions, and logs would repeat them as tracebacks.
+            stack.callback(logging.disable, logging.root.manager.disable)
+            logging.disable()
         warnings.showwarning = warn
         try:
             work()
@@ -80,17 +83,6 @@ def _one_line(message: object) -> str:
 
         line = printable(line)
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-
-
-@contextmanager
-def _logs_silenced() -> Iterator[None]:
-    """Failures arrive as exceptions, and the libraries' logs would repeat them as tracebacks."""
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 def _explained(error: Exception) -> str:

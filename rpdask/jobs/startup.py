@@ -25,6 +25,7 @@ LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.
 CONNECT_SECONDS = 5
 
 _NANNY_ENVIRON = "distributed.nanny.pre-spawn-environ"
+_NANNY_NAMES = ("PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
 _LOCAL_CONFIG = {
     # Any fixed threshold makes glibc map and unmap every block, which slows reads several times.
     f"{_NANNY_ENVIRON}.MALLOC_TRIM_THRESHOLD_": None,
@@ -52,7 +53,9 @@ def connect(placement: Placement | None = None) -> Iterator[Client]:
             except (comm.CommClosedError, CancelledError) as error:  # Neither names the scheduler.
                 raise ConnectionError(f"lost scheduler {placement.scheduler}: {error}") from error
             return
-        stack.enter_context(_nanny_environ_restored())
+        # Nannies set their workers' variables in this process, where later children would get them.
+        for name in {*dask.config.get(_NANNY_ENVIRON), *_NANNY_NAMES} - set(os.environ):
+            stack.callback(os.environ.pop, name, None)
         start = _start_managed if placement.manager else _start_local
         client = stack.enter_context(Client(start(placement, stack)))
         if not placement.manager:
@@ -161,18 +164,6 @@ def _memory_bytes(text: str) -> int:
     if limit < PROCESS_BYTES:  # Such a worker would be killed and started again without end.
         raise ValueError(f"memory_limit must be at least {format_bytes(PROCESS_BYTES)}, not {text}")
     return limit
-
-
-@contextmanager
-def _nanny_environ_restored() -> Iterator[None]:
-    """Nannies set their workers' variables in this process, where later children would get them."""
-    names = {*dask.config.get(_NANNY_ENVIRON), "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"}
-    added = names - set(os.environ)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
 
 
 @contextmanager

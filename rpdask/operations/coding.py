@@ -25,13 +25,12 @@ from rpdask.io.chunking import with_row_chunks
 from rpdask.io.fingerprints import guarded
 from rpdask.io.readers import is_path
 from rpdask.nearest.sparse import dense
-from rpdask.operations.needs import Needs
-from rpdask.operations.running import require_columns, running, settled
+from rpdask.operations.running import Needs, require_columns, running, settled
 
 
 def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
     """A copy of the atoms, one a row, from a result of ours or anything that `open_array` reads."""
-    source = _loaded(source)
+    source = loaded(source)
     if isinstance(source, Dictionary | Model):
         source = source.atoms if isinstance(source, Dictionary) else source.centers
     try:
@@ -44,7 +43,7 @@ def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
     return np.array(dense(atoms), code_dtype(atoms.dtype), order="C")
 
 
-def _loaded(source: Any) -> Any:
+def loaded(source: Any) -> Any:
     """The clustering or the dictionary that a path holds. Anything else stays as it is."""
     if not is_path(source):
         return source
@@ -142,7 +141,7 @@ def learn(
 
     A stream goes through the rows once, and goes on from `init` if that is a learnt dictionary.
     """
-    rows, init = data.rows, _loaded(init)
+    rows, init = data.rows, loaded(init)
     start = None if init is None else atoms_of(init, "init")
     shape = settings.n_components, rows.shape[1]
     if start is not None and start.shape != shape:

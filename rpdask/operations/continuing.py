@@ -12,9 +12,7 @@ from rpdask.clustering.summaries.repeats import row_count, seen_rows
 from rpdask.io import Dataset, open_dataset
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
-from rpdask.io.readers import is_path
-from rpdask.operations.needs import Needs
-from rpdask.operations.running import running
+from rpdask.operations.running import Needs, running
 
 Start = Model | np.ndarray | None
 # Of a file's fingerprint: 64 bits.
@@ -32,14 +30,11 @@ def start_of(init: Any, columns: list[str] | None = None) -> Start:
         return init.model_ if hasattr(init, "model_") else init.cluster_centers_
     if isinstance(init, str) and init in ("k-means++", "random"):
         raise ValueError(f"init takes centres, not {init!r}; leave it out to start from buckets")
-    from rpdask.operations.coding import atoms_of  # It loads the lasso kernels.
-    from rpdask.results import clusters
-    from rpdask.results.marks import kind_of
+    from rpdask.operations.coding import Dictionary, atoms_of, loaded  # It loads the lasso kernels.
 
-    kind = kind_of(init) if is_path(init) else None
-    if kind == clusters.KIND:
-        return clusters.load_model(init)
-    is_named = columns and kind != "dictionary" and not isinstance(init, np.ndarray)
+    if isinstance(init := loaded(init), Model):
+        return init
+    is_named = columns and not isinstance(init, np.ndarray | Dictionary)
     if is_named and set(columns or ()) <= set(open_dataset(init).columns or ()):
         init = open_dataset(init, columns=columns)
     return atoms_of(init, "init")

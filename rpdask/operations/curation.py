@@ -22,8 +22,7 @@ from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
 from rpdask.io.fingerprints import require_unchanged
 from rpdask.nearest.sparse import is_wide_sparse
-from rpdask.operations.needs import Needs
-from rpdask.operations.running import require_columns, running
+from rpdask.operations.running import Needs, require_columns, running
 
 # Rows whose texts a result keeps, for its report.
 _MOST_COPIED, _SHOWN_ROWS = 15, 24

@@ -1,4 +1,4 @@
-"""Everything that one clustering is written to: a model, tables of labels, centres, a report."""
+"""What a job writes: a clustering to a model, labels, centres or a report; and rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,14 @@ from math import ceil, log2
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.passes.buckets import bucket_codes, density
 from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import Dataset
-from rpdask.operations.needs import Needs
+from rpdask.operations.running import Needs, running
 
 # A label, a distance and a score.
 LABEL_BYTES = 12
@@ -80,3 +81,10 @@ class Destination:
 
             write_report(getattr(groups[0], "target", groups[0]), report)
         return totals
+
+
+def convert(data: Dataset, path: Any, beside: dict[str, np.ndarray] | None = None) -> None:
+    from rpdask.results.rows import write_rows
+
+    with running("convert", data, Needs()):
+        write_rows(path, data, beside=beside)

@@ -14,8 +14,7 @@ from rpdask.clustering.summaries import sites, streams
 from rpdask.io import Dataset
 from rpdask.io.location import Location
 from rpdask.operations.continuing import Start, centres_of, with_changes
-from rpdask.operations.needs import Needs
-from rpdask.operations.running import require_columns, running
+from rpdask.operations.running import Needs, require_columns, running
 
 KIND = "summary"
 

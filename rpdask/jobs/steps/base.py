@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rpdask.io import Dataset
     from rpdask.io.fingerprints import Fingerprint
     from rpdask.io.location import Location
-    from rpdask.operations.needs import Needs
+    from rpdask.operations.running import Needs
     from rpdask.results.staging import Output
 
 # What a step's summary says.
@@ -60,8 +60,12 @@ def output_option(text: str, *default: Any) -> Any:
     return option(text, *default, short="o", repeats=True)
 
 
+def suffix_of(path: str) -> str:
+    return PurePath(path).suffix.lower()
+
+
 def require_centres(clustering: str) -> None:
-    if (suffix := PurePath(clustering).suffix.lower()) in TABLES:
+    if (suffix := suffix_of(clustering)) in TABLES:
         raise ValueError(f"a {suffix} result holds no centres; cluster to a .zarr output instead")
 
 
@@ -77,7 +81,7 @@ class Step:
     goes_on_from: ClassVar[tuple[str, str]] = "", ""
 
     def __post_init__(self) -> None:
-        suffixes = {PurePath(path).suffix.lower() for path in listed(self.output)}
+        suffixes = set(map(suffix_of, listed(self.output)))
         if not suffixes or suffixes - set(self.suffixes):
             raise ValueError(f"output must end in {' or '.join(self.suffixes)}")
 
@@ -90,7 +94,7 @@ class Step:
 
     def needs(self, rows: "da.Array") -> "Needs":
         """For a dry run: what the operation would hold in a worker."""
-        from rpdask.operations.needs import Needs
+        from rpdask.operations.running import Needs
 
         return Needs()
 
@@ -151,15 +155,18 @@ class Step:
 class Reading(ReadOptions, Step):
     input: str = option("a file, folder, quoted glob or URL", positional="IN", is_input=True)
 
+    # The field that names values beside the rows.
+    column_or_file: ClassVar[str] = "weights"
+
     @property
     def reads(self) -> int:
         """How often the input is read from end to end, at most."""
         return 1
 
     def files(self) -> list["Location"]:
-        files = super().files()
-        with suppress(FileNotFoundError):  # Then they name a column.
-            files += self.locate(self.weights).matches() if self.weights else []
+        files, beside = super().files(), getattr(self, self.column_or_file)
+        with suppress(FileNotFoundError):  # Then it names a column.
+            files += self.locate(beside).matches() if beside else []
         return files
 
     def open(self) -> "Dataset":

@@ -1,7 +1,6 @@
 """The steps that find clusters, or label rows with them."""
 
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from rpdask.clustering.settings import Lattice, Metric, OnInvalid, Scale, Settings
@@ -15,13 +14,14 @@ from rpdask.jobs.steps.base import (
     described,
     output_option,
     require_centres,
+    suffix_of,
 )
 
 if TYPE_CHECKING:
     import dask.array as da
 
     from rpdask.operations.clustering import Clustering
-    from rpdask.operations.needs import Needs
+    from rpdask.operations.running import Needs
     from rpdask.operations.storing import Destination
 
 Count = int | Literal["auto"]
@@ -89,14 +89,14 @@ class Storing(Step):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.centers is not None and PurePath(self.centers).suffix.lower() not in TABLES:
+        if self.centers is not None and suffix_of(self.centers) not in TABLES:
             raise ValueError(f"centers must end in {' or '.join(TABLES)}")
 
     def paths(self) -> list[str]:
         return [*super().paths(), *filter(None, [self.centers])]
 
     def writes(self, *suffixes: str) -> bool:
-        return any(PurePath(path).suffix.lower() in suffixes for path in listed(self.output))
+        return any(suffix_of(path) in suffixes for path in listed(self.output))
 
     def destination(self, outputs: list[Any], history: Any = dict) -> "Destination":
         """`outputs` are those of `paths`, claimed."""

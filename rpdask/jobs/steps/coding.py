@@ -10,7 +10,7 @@ from rpdask.jobs.steps.base import Facts, Job, Reading, described
 if TYPE_CHECKING:
     import dask.array as da
 
-    from rpdask.operations.needs import Needs
+    from rpdask.operations.running import Needs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,7 @@
 """The steps that keep some rows and drop the others."""
 
-from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rpdask.clustering.settings import Metric, OnInvalid
 from rpdask.curation.settings import DuplicateSettings, SubsetSettings, Take
@@ -17,15 +15,15 @@ from rpdask.jobs.steps.base import (
     described,
     output_option,
     require_centres,
+    suffix_of,
 )
 
 if TYPE_CHECKING:
     import dask.array as da
 
     from rpdask.io import Dataset
-    from rpdask.io.location import Location
     from rpdask.operations.curation import Outputs
-    from rpdask.operations.needs import Needs
+    from rpdask.operations.running import Needs
 
 _ROWS = (*TABLES, ".zarr")
 
@@ -42,11 +40,11 @@ class Curating(Reading):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.survivors is not None and _suffix(self.survivors) not in _ROWS:
+        if self.survivors is not None and suffix_of(self.survivors) not in _ROWS:
             raise ValueError(f"survivors must end in {' or '.join(_ROWS)}")
         if self.weights is not None:
             raise ValueError(f"{self.name} takes no weights; to carry their column along, set keep")
-        if self.keep and not set(map(_suffix, self.paths())) & set(TABLES):
+        if self.keep and not set(map(suffix_of, self.paths())) & set(TABLES):
             raise ValueError("keep needs a .parquet or .csv output")
 
     def paths(self) -> list[str]:
@@ -74,6 +72,8 @@ class Dedup(Curating):
     prefer: str | None = option("keep rows with a higher value in this column or file", None)
     against: str | None = option("mark only the rows that match this set", None, is_input=True)
 
+    column_or_file = "prefer"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.settings()
@@ -85,12 +85,6 @@ class Dedup(Curating):
 
     def settings(self) -> DuplicateSettings:
         return DuplicateSettings(**shared_values(self, DuplicateSettings))
-
-    def files(self) -> list["Location"]:
-        files = super().files()
-        with suppress(FileNotFoundError):  # Then it names a column.
-            files += self.locate(self.prefer).matches() if self.prefer else []
-        return files
 
     def needs(self, rows: "da.Array") -> "Needs":
         from rpdask.operations.curation import duplicate_needs
@@ -121,7 +115,7 @@ class Dedup(Curating):
 
         if self.against is None:
             return None
-        if _suffix(self.against) != _suffix(self.input):
+        if suffix_of(self.against) != suffix_of(self.input):
             return open_dataset(self.against, storage_options=self.storage_options)
         columns = data.columns if self.keep or self.text_column else self.columns
         options = shared_values(self, ReadOptions) | {"keep": None, "columns": columns}
@@ -167,7 +161,3 @@ class Select(Curating):
             data, subset, {"settings": asdict(self.settings()), "clusters": clusters}
         )
         return described(data) | self.counts(len(subset.rows), subset.invalid)
-
-
-def _suffix(path: Any) -> str:
-    return PurePath(path).suffix.lower()

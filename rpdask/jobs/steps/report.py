@@ -1,10 +1,9 @@
 """The step that describes a result."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from rpdask.fields import option
-from rpdask.jobs.steps.base import Facts, Job, Step, output_option
+from rpdask.jobs.steps.base import TABLES, Facts, Job, Step, output_option, suffix_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +23,7 @@ class Report(Step):
     uses_cluster = False
 
     def __post_init__(self) -> None:
-        if (suffix := PurePath(self.result).suffix.lower()) in (".parquet", ".csv"):
+        if (suffix := suffix_of(self.result)) in TABLES:
             raise ValueError(
                 f"a {suffix} result holds too little for a report; give a .zarr output"
             )

@@ -33,7 +33,7 @@ class Generate(Step):
     def run(self, job: Job) -> Facts:
         from rpdask.io import Dataset
         from rpdask.jobs.made import made_rows, true_centers, true_sizes
-        from rpdask.operations.rows import convert
+        from rpdask.operations.storing import convert
 
         data = Dataset(made_rows(mixture := self.mixture()))
         convert(data, job.output, {"centers": true_centers(mixture), "sizes": true_sizes(mixture)})
@@ -49,7 +49,7 @@ class Convert(Reading):
     suffixes = (".zarr", ".mat", ".tif", ".tiff")
 
     def run(self, job: Job) -> Facts:
-        from rpdask.operations.rows import convert
+        from rpdask.operations.storing import convert
 
         convert(data := self.open(), job.output)
         return described(data)
