@@ -7,9 +7,9 @@ from rpdask.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from rpdask.io.dataset import Dataset
-    from rpdask.io.opening import fingerprint, open_array, open_dataset
+    from rpdask.io.opening import open_array, open_dataset
 
-__all__ = ["Dataset", "ReadOptions", "fingerprint", "open_array", "open_dataset"]
+__all__ = ["Dataset", "ReadOptions", "open_array", "open_dataset"]
 
 
 # Loaded on first use, so that the command line can list ReadOptions without importing Dask.

@@ -159,20 +159,17 @@ class Location:
             )
         )
 
-    def files(self, skipped: tuple[str, ...] = _NOT_DATA) -> list["Location"]:
-        """Itself if it is a file, else the files below it, through links.
-
-        Files and folders whose names start with one of `skipped` are left out.
-        """
+    def files(self) -> list["Location"]:
+        """Itself if it is a file, else the files of data below it, through links."""
         if self.local and os.path.isdir(self.path):
-            below = filesystems.walk(self.path, skipped)
+            below = filesystems.walk(self.path, _NOT_DATA)
             return self._in_order(path for path, is_folder in below if not is_folder)
         if self.local or self.fs.isfile(self.path):
             return [self]
         return self._in_order(
             path
             for path in self.fs.find(self.path)
-            if not any(name.startswith(skipped) for name in path[len(self.path) :].split("/"))
+            if not any(name.startswith(_NOT_DATA) for name in path[len(self.path) :].split("/"))
         )
 
     def _in_order(self, paths: Iterable[str]) -> list["Location"]:

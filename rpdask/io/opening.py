@@ -6,14 +6,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.io.arrays import grids
 from rpdask.io.arrays.in_memory import held, is_sparse
 from rpdask.io.arrays.missing import Decoder
 from rpdask.io.chunking import with_row_chunks
-from rpdask.io.dataset import Dataset
+from rpdask.io.dataset import Dataset, flattened
 from rpdask.io.fingerprints import Fingerprint, attach
 from rpdask.io.options import ReadOptions
-from rpdask.io.readers import is_path, locate, read_source
+from rpdask.io.readers import is_path, read_source
 
 
 def open_array(source: Any, **options: Any) -> da.Array:
@@ -30,7 +29,7 @@ def open_dataset(source: Any, **options: Any) -> Dataset:
     _check_options_applied(dataset, chosen)
     _check_numbers(dataset.name, dataset.rows.dtype, dataset.rows.shape)
     if chosen.feature_dim is not None and dataset.grid is None:
-        dataset = grids.flattened(dataset, chosen.feature_dim)
+        dataset = flattened(dataset, chosen.feature_dim)
     _check_shape(dataset.name, dataset.rows.shape)
     if chosen.nodata is not None:
         dataset = _without_nodata(dataset, chosen.nodata)
@@ -112,8 +111,3 @@ def _per_row(values: Any, dataset: Dataset, option: str) -> da.Array:
         raise ValueError(f"weights must be numbers, not {values.dtype}")
     vector = values if values.ndim == 1 else values.reshape(-1)
     return held(vector, sizes) if isinstance(vector, np.ndarray) else with_row_chunks(vector, sizes)
-
-
-def fingerprint(source: Any, **options: Any) -> str:
-    """A digest that changes with a stored source's files. It reads no data."""
-    return Fingerprint.of(locate(source, ReadOptions(**options))).digest()

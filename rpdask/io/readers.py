@@ -25,20 +25,6 @@ def is_paths(source: Any) -> bool:
     return all(map(is_path, source)) if many else is_path(source)
 
 
-def locate(source: Any, options: ReadOptions) -> list[Location]:
-    """What exists at a path, a glob or a list of them."""
-    return [place for _, matches in _matched(source, options) for place in matches]
-
-
-def _matched(source: Any, options: ReadOptions) -> list[tuple[Location, list[Location]]]:
-    found = []
-    for path in [source] if is_path(source) else source:
-        with reading(printable(path)):
-            location = Location.of(path, options.storage_options)
-            found.append((location, location.matches()))
-    return found
-
-
 def read_source(source: Any, options: ReadOptions) -> Dataset:
     """A source as it is stored, of any number of dimensions and not yet checked."""
     dataset = (_read_paths if is_paths(source) else _read_object)(source, options)
@@ -56,7 +42,11 @@ def _read_object(source: Any, options: ReadOptions) -> Dataset:
 
 
 def _read_paths(source: Any, options: ReadOptions) -> Dataset:
-    found = _matched(source, options)
+    found = []
+    for path in [source] if is_path(source) else source:
+        with reading(printable(path)):
+            location = Location.of(path, options.storage_options)
+            found.append((location, location.matches()))
     name = found[0][0].name
     with reading(name):
         kind, files = files_to_read(name, found, options.format)

@@ -13,9 +13,8 @@ import numpy as np
 import zarr
 from dask.layers import ArraySliceDep
 
-from rpdask.io.arrays.grids import slabs
 from rpdask.io.chunking import block_rows, even_runs, with_row_chunks
-from rpdask.io.dataset import Dataset
+from rpdask.io.dataset import Dataset, slabs
 from rpdask.io.location import Location, printable
 from rpdask.io.parts import reading
 from rpdask.results.marks import FORMAT, KEY, new_mark, read_mark

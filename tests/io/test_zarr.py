@@ -10,7 +10,9 @@ from zarr.codecs import BloscCodec, BytesCodec, GzipCodec
 from zarr.storage import MemoryStore, WrapperStore
 
 from rpdask.graphs.blocks import map_rows
-from rpdask.io import fingerprint, open_array
+from rpdask.io import open_array
+from rpdask.io.fingerprints import Fingerprint
+from rpdask.io.location import Location
 from rpdask.io.zarr.chunks import direct_reader
 
 ROWS = np.random.default_rng(0).normal(size=(100, 6)).astype(np.float32)
@@ -171,6 +173,9 @@ def test_a_mistyped_path_creates_nothing(tmp_path, path):
 
 
 def test_new_contents_get_new_keys_and_a_new_fingerprint(path):
+    def fingerprint(path):
+        return Fingerprint.of([Location.of(path)]).digest()
+
     array = zarr.create_array(path, data=ROWS, chunks=(50, 6))
     name, before = open_array(path).name, fingerprint(path)
     assert before == fingerprint(path)

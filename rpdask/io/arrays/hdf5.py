@@ -64,12 +64,9 @@ def remote_stream(file: Location) -> IO[bytes]:
 
 @contextmanager
 def opened(file: Location, **options: Any) -> Iterator[h5py.File]:
-    if file.local:
-        with h5py.File(file.path, "r", **options) as root:
-            yield root
-    else:
-        with remote_stream(file) as stream, h5py.File(stream, **options) as root:
-            yield root
+    source = nullcontext(file.path) if file.local else remote_stream(file)
+    with source as stream, h5py.File(stream, "r", **options) as root:
+        yield root
 
 
 def _is_netcdf(array: h5py.Dataset) -> bool:

@@ -12,9 +12,8 @@ _MOST_NAMES_SHOWN = 20
 
 
 def listing(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMES_SHOWN]) + (
-        ", ..." if len(names) > _MOST_NAMES_SHOWN else ""
-    )
+    shown = (name if name.isprintable() else repr(name) for name in names[:_MOST_NAMES_SHOWN])
+    return ", ".join(shown) + ", ..." * (len(names) > _MOST_NAMES_SHOWN)
 
 
 def choose(name: str, names: list[str], wanted: str | None) -> str:

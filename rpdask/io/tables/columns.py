@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rpdask.io.arrays.names import listing
 from rpdask.io.options import ReadOptions
 from rpdask.io.tables import ids, printed, vectors
 from rpdask.io.tables.csv.numerals import is_number_like
@@ -115,7 +116,7 @@ def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
     wanted, beside = listed(options.columns), named_beside(options)
     for column in (*wanted, *listed(options.id_column), *beside):
         if column not in columns.kinds:
-            found = _listing(list(columns.kinds))
+            found = listing(list(columns.kinds))
             raise ValueError(f"{columns.name} has no column {column!r}; it has: {found}")
     weights = options.weights if isinstance(options.weights, str) else None
     weights = weights if weights in columns.kinds else None
@@ -175,7 +176,7 @@ def _default_features(columns: Columns, free: list[str], samples: dict[str, pa.A
     if len(found) > 1:
         raise ValueError(
             f"{columns.name} has several columns of vectors; "
-            f"set columns to one of: {_listing(found)}"
+            f"set columns to one of: {listing(found)}"
         )
     for column in () if found else others:
         if is_text(columns.kind(column)) and _are_fractions(samples.get(column)):
@@ -184,7 +185,7 @@ def _default_features(columns: Columns, free: list[str], samples: dict[str, pa.A
                 "or set columns to leave it out"
             )
     if not found and not numbers:
-        names = _listing(list(columns.kinds))
+        names = listing(list(columns.kinds))
         raise ValueError(f"{columns.name} has no numeric feature columns among: {names}")
     if found and numbers:
         # A place printed as (48.1, 11.6) is not what a table of ten measurements is about.
@@ -192,7 +193,7 @@ def _default_features(columns: Columns, free: list[str], samples: dict[str, pa.A
         rivals = width if is_text(columns.kind(found[0])) else _OUTNUMBERED * width
         if not sure or rivals <= len(numbers):
             raise ValueError(
-                f"{columns.name} has vectors in {found[0]!r} and numbers in {_listing(numbers)}; "
+                f"{columns.name} has vectors in {found[0]!r} and numbers in {listing(numbers)}; "
                 "set columns to the features"
             )
     return found or numbers
@@ -277,8 +278,3 @@ def _shape(columns: Columns, column: str, sample: pa.Array | None) -> Shape:
             "store them as lists of numbers, or set columns to leave it out"
         ) from None
     return shape
-
-
-def _listing(names: list[str]) -> str:
-    shown = (name if name.isprintable() else repr(name) for name in names[:20])
-    return ", ".join(shown) + (", ..." if len(names) > 20 else "")

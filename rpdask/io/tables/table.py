@@ -50,25 +50,24 @@ class Table(ABC):
     def kept(self, names: list[str]) -> KeptColumns:
         return KeptColumns(common_schema(self.columns.kinds, names), self.pieces, self.sizes)
 
-
-def dataset_of(table: Table, options: ReadOptions, roles: Roles | None = None) -> Dataset:
-    roles = roles or choose_roles(table.columns, options)
-    shape, is_sparse = (sum(table.sizes), roles.width), roles.stored_values is not None
-    require_within_limits(table.columns.name, shape, is_sparse=is_sparse)
-    weights = names = None
-    if roles.weights is not None:
-        weights = table.array([roles.weights], _to_weights, np.empty(0), roles)
-    key, dtype = _choose_key(table, roles.keys, named=options.id_column is not None)
-    if key:
-        names = table.array(list(key), partial(ids.to_ids, dtype), np.empty(0, dtype), roles)
-    if (kept := listed(options.keep)) == ["all"]:
-        kept = [c for c in roles.kept if (c,) != key and not ids.is_unnamed(c)]
-    return Dataset(
-        _rows(table, roles), weights, names, roles.features, table.columns.name, table.in_memory,
-        id_column=ids.label(key) if key else None,
-        extra=table.kept(list(dict.fromkeys(kept))) if options.keep else None,
-        texts=table.kept([options.text_column]) if options.text_column else None,
-    )  # fmt: skip
+    def dataset(self, options: ReadOptions, roles: Roles | None = None) -> Dataset:
+        roles = roles or choose_roles(self.columns, options)
+        shape, is_sparse = (sum(self.sizes), roles.width), roles.stored_values is not None
+        require_within_limits(self.columns.name, shape, is_sparse=is_sparse)
+        weights = names = None
+        if roles.weights is not None:
+            weights = self.array([roles.weights], _to_weights, np.empty(0), roles)
+        key, dtype = _choose_key(self, roles.keys, named=options.id_column is not None)
+        if key:
+            names = self.array(list(key), partial(ids.to_ids, dtype), np.empty(0, dtype), roles)
+        if (kept := listed(options.keep)) == ["all"]:
+            kept = [c for c in roles.kept if (c,) != key and not ids.is_unnamed(c)]
+        return Dataset(
+            _rows(self, roles), weights, names, roles.features, self.columns.name, self.in_memory,
+            id_column=ids.label(key) if key else None,
+            extra=self.kept(list(dict.fromkeys(kept))) if options.keep else None,
+            texts=self.kept([options.text_column]) if options.text_column else None,
+        )  # fmt: skip
 
 
 def _rows(table: Table, roles: Roles) -> da.Array:

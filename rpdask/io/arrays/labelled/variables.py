@@ -8,11 +8,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from rpdask.io.arrays import grids, in_memory
+from rpdask.io.arrays import in_memory
 from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.missing import RANGES, Decoder
 from rpdask.io.arrays.names import choose, column_places, listing
-from rpdask.io.dataset import Dataset, Grid
+from rpdask.io.dataset import Dataset, Grid, flattened
 from rpdask.io.options import ReadOptions
 
 # A variable's values and what decodes them, given the axis of its features if it has one.
@@ -164,7 +164,7 @@ def as_rows(selections: list[xr.Dataset], options: ReadOptions) -> Dataset:
         name=name,
         grid=Grid(features.shape[:-1], tuple(map(str, dimensions)), coords, features.attrs),
     )
-    return grids.flattened(dataset, -1) if features.size else dataset
+    return flattened(dataset, -1) if features.size else dataset
 
 
 def _joined(selections: list[xr.Dataset]) -> xr.Dataset:

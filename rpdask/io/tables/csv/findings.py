@@ -25,9 +25,8 @@ class Finding(NamedTuple):
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "Finding":
         present = pc.ascii_trim_whitespace(column.unique())
-        if not len(
-            present := present.filter(pc.invert(pc.is_in(present, pa.array(printed.ABSENT))))
-        ):
+        present = present.filter(pc.invert(pc.is_in(present, pa.array(printed.ABSENT))))
+        if not len(present):
             return cls(0, 0.0, [])
         cells = present[:: -(-len(present) // _CELLS_TO_TRY)].to_pylist()
         share = sum(map(numerals.is_number_like, cells)) / len(cells)

@@ -36,7 +36,6 @@ from rpdask.io.tables.csv.records import Records, reading_text
 from rpdask.io.tables.csv.sniffing import Sheet, sniff
 from rpdask.io.tables.kept import common_type, selected
 from rpdask.io.tables.partitions import Partitions, parsed_once
-from rpdask.io.tables.table import dataset_of
 from rpdask.io.text import PIECE_BYTES, Lines, cut, opened, rest_of_line
 
 _SAMPLE_CHARACTERS = 2**17
@@ -84,7 +83,7 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     spans, dropped = _without_totals(pieces, outlines)
     weights = plan.roles.weights and _WEIGHTS
     roles = replace(plan.roles, features=[_ROWS], shapes=[(plan.roles.width,)], weights=weights)
-    dataset = dataset_of(_partitions(columns, plan, pieces, parsed, spans), options, roles)
+    dataset = _partitions(columns, plan, pieces, parsed, spans).dataset(options, roles)
     return [replace(dataset, columns=plan.roles.features, dropped_totals=dropped)]
 
 

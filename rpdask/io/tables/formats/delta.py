@@ -14,7 +14,6 @@ from rpdask.io.parts import reading
 from rpdask.io.tables.formats import parquet, streams
 from rpdask.io.tables.formats.object_store import address
 from rpdask.io.tables.fragments import Fragment, Fragments, extended
-from rpdask.io.tables.table import dataset_of
 
 # Several partitions would be merged in the order in which they happen to finish.
 _IN_ORDER = {"datafusion.execution.target_partitions": "1"}
@@ -26,7 +25,7 @@ def read(folders: list[Location], options: ReadOptions) -> list[Dataset]:
         with reading(folder.name):
             url, storage_options = address(folder)
             table = _table(DeltaTable(url, storage_options=storage_options), folder)
-        datasets.append(dataset_of(table, options))
+        datasets.append(table.dataset(options))
     return datasets
 
 
@@ -37,7 +36,7 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     path = unquote(url.removeprefix("file://")).rstrip("/")
     with reading(printable(url)):
         table = _table(source, Location.of(path) if url.startswith("file:") else None)
-    return dataset_of(table, options)
+    return table.dataset(options)
 
 
 def _table(delta: DeltaTable, folder: Location | None) -> Fragments:

@@ -18,7 +18,6 @@ from rpdask.io.tables.columns import require_few_columns
 from rpdask.io.tables.fragments import Held
 from rpdask.io.tables.ids import Key
 from rpdask.io.tables.partitions import Outline, Partitions
-from rpdask.io.tables.table import dataset_of
 
 _NAME = "the data frame"
 
@@ -28,7 +27,7 @@ def from_object(frame: Any, options: ReadOptions) -> Dataset:
     if dask.is_dask_collection(frame):
         return _from_dask(frame, options)
     index = _levels(frame) if _is_keyed(frame) else ()
-    return dataset_of(Held(_NAME, _table(index, options, None, frame), index), options)
+    return Held(_NAME, _table(index, options, None, frame), index).dataset(options)
 
 
 def _from_dask(frame: Any, options: ReadOptions) -> Dataset:
@@ -44,7 +43,7 @@ def _from_dask(frame: Any, options: ReadOptions) -> Dataset:
     def source(names: list[str]) -> list[Any]:
         return list(map(dask.delayed(partial(_table, index, options, names)), partitions))
 
-    return dataset_of(Partitions(columns, [each.count for each in outlines], source), options)
+    return Partitions(columns, [each.count for each in outlines], source).dataset(options)
 
 
 def _outline(index: Key, options: ReadOptions, frame: Any, is_first: bool) -> tuple[Outline, bool]:

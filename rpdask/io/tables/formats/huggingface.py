@@ -15,7 +15,6 @@ from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables.formats import ipc, streams
 from rpdask.io.tables.fragments import Fragment, Fragments, held_fragment
-from rpdask.io.tables.table import dataset_of
 
 _NAME = "the data set"
 
@@ -26,7 +25,7 @@ def read(folders: list[Location], options: ReadOptions) -> list[Dataset]:
         with reading(folder.name):
             files = _files(folder)
         fragments += map(ipc.fragment_of, files)
-    return [dataset_of(Fragments(name_of_all(folders), fragments), options)]
+    return [Fragments(name_of_all(folders), fragments).dataset(options)]
 
 
 def _files(folder: Location) -> list[Location]:
@@ -58,7 +57,7 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
         )
     if not hasattr(source, "data"):  # An IterableDataset.
         batches = source.with_format("arrow").iter(streams.BATCH_ROWS)
-        return dataset_of(streams.spooled(_NAME, batches), options)
+        return streams.spooled(_NAME, batches).dataset(options)
     shown = source.format
     if shown["type"] == "custom":
         raise ValueError(f"{_NAME} has a transform; apply it with map, or pass with_format(None)")
@@ -69,7 +68,7 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     if (order := source._indices) is not None:
         starts = np.cumsum([0, *map(len, batches := table.to_batches())])
         fragment = replace(fragment, count=len(order), read=partial(_read, batches, starts, order))
-    return dataset_of(Fragments(_NAME, [fragment], in_memory=True), options)
+    return Fragments(_NAME, [fragment], in_memory=True).dataset(options)
 
 
 def _read(

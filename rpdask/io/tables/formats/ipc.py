@@ -15,7 +15,6 @@ from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables.fragments import Fragment, Fragments
-from rpdask.io.tables.table import dataset_of
 
 _FILE_MAGIC = b"ARROW1"
 _NO_COLUMNS = pa.schema([])
@@ -72,7 +71,7 @@ def _batches(source: Any, fields: Any, first: int, offsets: list[int]) -> Iterat
 
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
-    return [dataset_of(Fragments(name_of_all(files), list(map(fragment_of, files))), options)]
+    return [Fragments(name_of_all(files), list(map(fragment_of, files))).dataset(options)]
 
 
 def fragment_of(location: Location, owner: Any = None) -> Fragment:

@@ -30,7 +30,6 @@ from rpdask.io.tables.columns import (
 from rpdask.io.tables.formats.streams import spooled
 from rpdask.io.tables.kept import common_schema, concatenated
 from rpdask.io.tables.partitions import Outline, Partitions, parsed_once
-from rpdask.io.tables.table import dataset_of
 from rpdask.io.text import Lines
 
 # The column of lines that are bare lists.
@@ -46,14 +45,14 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     if len(files) == 1 and text.is_compressed(files[0]):
         # One task would have to hold all of it.
         tables = map(partial(_needed, options), _tables(Lines(files[0]), options))
-        return [dataset_of(spooled(name, tables), options)]
+        return [spooled(name, tables).dataset(options)]
     with reading(name):
         pieces = [lines for file in files for lines in text.cut(file)]
     parsed, outlines = parsed_once(partial(_parse, p, options, p == pieces[0]) for p in pieces)
     if len(files) == 1 and files[0].suffix == ".json" and sum(o.count for o in outlines) == 1:
         raise ValueError(f"{name} holds one JSON value; JSON Lines has one object for each row")
     columns, sizes = Outline.joined(outlines).columns(name), [each.count for each in outlines]
-    return [dataset_of(Partitions(columns, sizes, lambda _: parsed), options)]
+    return [Partitions(columns, sizes, lambda _: parsed).dataset(options)]
 
 
 def _parse(lines: Lines, options: ReadOptions, is_first: bool) -> tuple[pa.Table, Outline]:

@@ -14,7 +14,6 @@ from rpdask.io.parts import reading
 from rpdask.io.tables.formats import streams
 from rpdask.io.tables.formats.object_store import address
 from rpdask.io.tables.fragments import Fragment, Fragments
-from rpdask.io.tables.table import dataset_of
 
 
 def read(folders: list[Location], options: ReadOptions) -> list[Dataset]:
@@ -23,7 +22,7 @@ def read(folders: list[Location], options: ReadOptions) -> list[Dataset]:
         with reading(folder.name):
             url, settings = address(folder)
             fragments.append(_fragment(folder.name, lance.dataset(url, storage_options=settings)))
-    return [dataset_of(Fragments(name_of_all(folders), fragments), options)]
+    return [Fragments(name_of_all(folders), fragments).dataset(options)]
 
 
 def from_object(source: Any, options: ReadOptions) -> Dataset:
@@ -31,7 +30,7 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     if not isinstance(source, lance.LanceDataset):
         return streams.from_object(source, options)
     name = printable(source.uri)
-    return dataset_of(Fragments(name, [_fragment(name, source)]), options)
+    return Fragments(name, [_fragment(name, source)]).dataset(options)
 
 
 def _fragment(name: str, dataset: lance.LanceDataset) -> Fragment:

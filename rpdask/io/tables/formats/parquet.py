@@ -18,7 +18,6 @@ from rpdask.io.location import Location, name_of_all, printable
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
 from rpdask.io.tables.fragments import Fragment, Fragments, extended
-from rpdask.io.tables.table import dataset_of
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -60,7 +59,7 @@ def _footer(file: _File) -> tuple[pq.FileMetaData, list[int]]:
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     fragments = [fragment_of(file) for file in files]
     fragments = list(map(extended, fragments, _folder_columns(files)))
-    return [dataset_of(Fragments(name_of_all(files), fragments), options)]
+    return [Fragments(name_of_all(files), fragments).dataset(options)]
 
 
 def fragment_of(location: Location) -> Fragment:

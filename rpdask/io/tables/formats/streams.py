@@ -15,7 +15,6 @@ from rpdask.io.tables import spill, vectors
 from rpdask.io.tables.cells import to_arrow
 from rpdask.io.tables.formats import ipc
 from rpdask.io.tables.fragments import Fragment, Fragments, Held, gathered, held_fragment
-from rpdask.io.tables.table import dataset_of
 
 _NAME = "the table"
 # What does not stay in memory goes to files of about this size.
@@ -43,11 +42,11 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
     if is_polars or isinstance(source, pa.Table | pa.RecordBatch):
         with reading(_NAME):
             table = _from_polars(options, source) if is_polars else pa.table(source)
-        return dataset_of(Held(_NAME, table), options)
+        return Held(_NAME, table).dataset(options)
     if (batches := _batches(source, options)) is None:
         remedy = _REMEDIES.get(kind) or _REMEDIES.get(package) or "pass a table, or its path"
         raise ValueError(f"{package}'s {kind} cannot be read as rows; {remedy}")
-    return dataset_of(spooled(_NAME, batches), options)
+    return spooled(_NAME, batches).dataset(options)
 
 
 def _from_polars(options: ReadOptions, frame: Any) -> pa.Table:
