@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.columns.measuring import sample_graph
-from rpdask.clustering.columns.notice import warn_of_units
+from rpdask.clustering.columns.measuring import sample_graph, warn_of_units
 from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.fit import fit_many
 from rpdask.clustering.memory import cached

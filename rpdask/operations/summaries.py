@@ -6,7 +6,7 @@ from typing import Any
 
 import dask.array as da
 
-from rpdask.clustering.columns.notice import warn_of_units
+from rpdask.clustering.columns.measuring import warn_of_units
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
 from rpdask.clustering.settings import Settings

@@ -1,5 +1,6 @@
 """The pass that measures columns: exact moments, and quartiles of a uniform sample."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -7,12 +8,14 @@ import dask.array as da
 import numpy as np
 
 from rpdask.clustering.columns.scale import ColumnScale, mean_and_deviation
+from rpdask.clustering.model import Model, Summary
 from rpdask.clustering.passes.pilot import taken_graph
 from rpdask.clustering.passes.validity import tile_weights
-from rpdask.clustering.settings import Scale
-from rpdask.clustering.sizes import SMALL_VALUES
+from rpdask.clustering.settings import Scale, Settings
+from rpdask.clustering.sizes import SMALL_VALUES, Sizes
 from rpdask.graphs.blocks import lone_task, map_rows, tree_reduce
 from rpdask.graphs.executor import is_in_process
+from rpdask.graphs.run import compute
 from rpdask.kernels.memory import slices
 from rpdask.nearest.sparse import dense, is_wide_sparse
 from rpdask.nearest.tiles import valid_rows
@@ -23,6 +26,10 @@ _PIECE_VALUES, _LEAST_ROWS = 2**16, 64
 _MOST_SAMPLED, _LEAST_SAMPLED, _SAMPLED_VALUES = 2**16, 2**11, 2**22
 # The interquartile range of N(0, 1).
 _NORMAL_RANGE = 1.3489795003921634
+# A column decides alone if it holds this share of the variance.
+_DOMINANT = 0.9
+# Centres spread along such a column too. Below this share of their spread, no row is looked at.
+_SUSPECT = 0.5
 
 
 def is_at_hand(rows: da.Array) -> bool:
@@ -102,3 +109,31 @@ def _by_quartiles(scale: ColumnScale, sample: tuple[Any, np.ndarray]) -> ColumnS
         middles[columns[apart]] = median[apart]
         deviations[columns[apart]] = (upper - lower)[apart] / _NORMAL_RANGE
     return replace(scale, method="robust", middles=middles, deviations=deviations)
+
+
+def warn_of_units(
+    rows: da.Array, weights: da.Array | None, found: Model | Summary, names: list[str] | None
+) -> None:
+    """Warn if one column of a table decides the clusters alone."""
+    if found.scale or not names or len(names) < 2:
+        return
+    means = (found.centers if isinstance(found, Model) else found.means).astype(np.float64)
+    shares = found.masses / found.masses.sum()
+    if found.geometry["metric"] != "cosine":  # There, such a column is most of each centre.
+        means -= shares @ means
+    spreads = shares @ np.square(means / (np.abs(means).max() or 1))
+    if spreads.max() < _SUSPECT * spreads.sum():
+        return
+    if is_at_hand(rows):
+        graph = measure_graph(rows, weights, "standard")
+    else:
+        graph = taken_graph(rows, weights, Sizes.of(rows, [Settings()]).pilot_rows, guessed)
+    deviations = compute("scale", graph)[0].item().deviations
+    variances = np.square(deviations / (deviations.max() or 1))
+    if variances.max() > _DOMINANT * variances.sum():
+        warnings.warn(
+            f"column {names[variances.argmax()]!r} holds {1 / variances.sum():.1%} of the "
+            "variance, so the others hardly count; if their units differ, set scale to 'standard' "
+            "or 'robust' (--scale)",
+            stacklevel=2,
+        )

@@ -13,7 +13,6 @@ from rpdask.monitor.charts import scatter
 from rpdask.monitor.report.columns import FULL_COLOUR, Columns, column_names
 from rpdask.monitor.report.geometry import Neighbours, neighbours, principal_plane
 from rpdask.monitor.report.pictures import CentrePictures, label_colours, label_map
-from rpdask.monitor.report.rows import row_names
 from rpdask.results.profiles import Examples, Profile
 from rpdask.results.records import read_record
 from rpdask.results.stores import read_array
@@ -154,3 +153,20 @@ def _map(model: Model, numbers: np.ndarray, sizes: np.ndarray, spreads: np.ndarr
 def _rounded(values: np.ndarray) -> list[float | None]:
     """Four digits keep the file small."""
     return [float(f"{v:.4g}") if abs(v) < np.inf else None for v in values.tolist()]
+
+
+def row_names(group: Any, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The rows' ids, or else their positions in an input of `shape`; None for a row of -1."""
+    names = np.full(rows.shape, None)
+    positions = np.unravel_index(rows[rows >= 0], shape)
+    if "ids" in group and len(positions[0]):
+        found = group["ids"].vindex[positions]
+        names[rows >= 0] = [
+            n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in found
+        ]
+    else:
+        form = "{}" if len(shape) == 1 else "({})"
+        names[rows >= 0] = [
+            form.format(", ".join(map(str, at))) for at in zip(*positions, strict=True)
+        ]
+    return names

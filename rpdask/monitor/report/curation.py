@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpdask.monitor.report.rows import row_names
+from rpdask.monitor.report.clusters import row_names
 from rpdask.results.stores import read_array
 
 _MOST_COPIED = 15
