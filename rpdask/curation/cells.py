@@ -118,10 +118,8 @@ def _cells(counted: Counted, plan: Plan, settings: SubsetSettings, count: int, n
     squares = np.maximum(
         partition.residuals, float_rounding(points.shape[1]) * squared_lengths(points) + UNDERFLOW
     )
-    limit, shares = (
-        _REACH * float(np.quantile(squares, _MOST_POINTS)),
-        _shares(means, squares.mean()),
-    )
+    limit = _REACH * float(np.quantile(squares, _MOST_POINTS))
+    shares = _shares(means, squares.mean())
     return Cells(plan.scaler, plan.basis, Centres(means), limit, shares)
 
 

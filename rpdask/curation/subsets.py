@@ -129,11 +129,9 @@ def _pick(start: int, labels: Any, keys: Any, before: np.ndarray, plan: Any) -> 
     tied = tied[wanted[labels[tied]] > 0]
     order, bounds = members_of(labels[tied])
     cells = labels[tied := tied[order]]
-    places, count, size = (
-        np.arange(len(tied)) + (before[0, cells] - bounds[cells]),
-        wanted[cells],
-        ties[cells],
-    )
+    places = np.arange(len(tied)) + (before[0, cells] - bounds[cells])
+    count = wanted[cells]
+    size = ties[cells]
     runs, digests = places * count // size, np.empty(len(tied), np.uint64)
     first, stop = -(-runs * size // count), -(-(runs + 1) * size // count)
     hash_rows(frozen(np.column_stack([runs, cells, np.full(len(tied), float(seed))])), digests)

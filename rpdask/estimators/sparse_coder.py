@@ -76,10 +76,8 @@ class SparseCoder(Coder):
         self._read: tuple[Any, np.ndarray] | None = None
         self._set_features(self._solver().n_features, None)
         if X is not None:
-            data, settings = (
-                self._open(X, mask, self.n_features_in_),
-                self._settings(mask is not None),
-            )
+            data = self._open(X, mask, self.n_features_in_)
+            settings = self._settings(mask is not None)
             self._set_features(self.n_features_in_, data.columns)
             for block in chain.from_iterable(held_blocks(data.rows)) if data.in_memory else ():
                 invalid_rows(*block, settings)

@@ -84,11 +84,9 @@ def _write_dense(
     group: Location, rows: da.Array, solver: Solver, more: list[Any], dataset: Dataset, atom: str
 ) -> Tally:
     blocks = map_codes(_dense_part, rows, solver, solver.settings.tol, solver.n_atoms)
-    tallies, codes, gaps = (
-        pick("rpdask-tally", blocks, 0, object),
-        pick("rpdask-codes", blocks, 1, code_dtype(rows.dtype), solver.n_atoms),
-        pick("rpdask-gaps", blocks, 2, np.float32),
-    )
+    tallies = pick("rpdask-tally", blocks, 0, object)
+    codes = pick("rpdask-codes", blocks, 1, code_dtype(rows.dtype), solver.n_atoms)
+    gaps = pick("rpdask-gaps", blocks, 2, np.float32)
     writes = (
         row_writes(group / "codes", codes, dataset, atom),
         row_writes(group / "gaps", gaps, dataset),

@@ -90,10 +90,8 @@ class TableWriter:
         columns, extra, sizes = self.with_ids(columns), self.dataset.extra, rows.chunks[0]
         kept = extra.schema.names if extra else []
         # The features have the better right to their names, but come last.
-        names, own = (
-            _apart([*columns, *features, *kept]),
-            slice(len(columns), len(columns) + len(features)),
-        )
+        names = _apart([*columns, *features, *kept])
+        own = slice(len(columns), len(columns) + len(features))
         names = names[: own.start] + names[own.stop :] + names[own]
         vectors = [
             None if v is None else with_row_chunks(v, sizes) for v in (only, *columns.values())

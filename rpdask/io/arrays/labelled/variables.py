@@ -32,10 +32,8 @@ def from_xarray(source: Any, options: ReadOptions) -> Dataset:
     """A DataArray, Dataset, DataTree or Variable that a program already holds."""
     if isinstance(source, xr.DataTree):
         folder, _, variable = (options.array or "").strip("/").rpartition("/")
-        source, options = (
-            source[folder or "."].to_dataset(),
-            replace(options, array=variable or None),
-        )
+        source = source[folder or "."].to_dataset()
+        options = replace(options, array=variable or None)
     source = xr.DataArray(source) if isinstance(source, xr.Variable) else source
     held = []
 
