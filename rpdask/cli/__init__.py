@@ -42,9 +42,8 @@ def _run_batch(args: Namespace) -> None:
     from rpdask.jobs.runner import run_steps
 
     with chdir(batch.folder):
-        run_steps(
-            batch.steps, batch.placement, display=args.display, dry_run=args.dry_run, batch=True
-        )
+        options = {"display": args.display, "dry_run": args.dry_run}
+        run_steps(batch.steps, batch.placement, batch=True, **options)
 
 
 def _print_schema(args: Namespace) -> None:

@@ -125,9 +125,8 @@ class Model:
             # Rows that cancel leave no direction, and any serves as well as another.
             centres[lengths == 0] = centres.shape[1] ** -0.5
             squares = squares + (1 - lengths) ** 2
-        model = cls(
-            settings, centres.astype(dtype, copy=False), groups.masses, np.sqrt(squares), **facts
-        )
+        centres = centres.astype(dtype, copy=False)
+        model = cls(settings, centres, groups.masses, np.sqrt(squares), **facts)
         k = len(centres)
         if settings.n_clusters != "auto" and k < settings.n_clusters:
             message = f"found only {k} distinct rows, so there are {k} centres"

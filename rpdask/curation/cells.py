@@ -86,9 +86,8 @@ def _widened(principal: np.ndarray, seed: int) -> np.ndarray:
     count, width = principal.shape
     if count == width:
         return principal
-    random = np.random.default_rng([seed, 9]).standard_normal(
-        (_RANDOM_DIRECTIONS, width), np.float32
-    )
+    rng = np.random.default_rng([seed, 9])
+    random = rng.standard_normal((_RANDOM_DIRECTIONS, width), np.float32)
     random -= random @ principal.T @ principal
     return np.vstack([principal, random / _RANDOM_DIRECTIONS**0.5])
 
@@ -115,9 +114,8 @@ def _cells(counted: Counted, plan: Plan, settings: SubsetSettings, count: int, n
         partition = Partition.around(means, unweighted)
         means = partition.means.astype(np.float32)
     # Cells of one point each have no radius, but rounding must not put that point outside.
-    squares = np.maximum(
-        partition.residuals, float_rounding(points.shape[1]) * squared_lengths(points) + UNDERFLOW
-    )
+    rounding = float_rounding(points.shape[1]) * squared_lengths(points) + UNDERFLOW
+    squares = np.maximum(partition.residuals, rounding)
     limit = _REACH * float(np.quantile(squares, _MOST_POINTS))
     shares = _shares(means, squares.mean())
     return Cells(plan.scaler, plan.basis, Centres(means), limit, shares)

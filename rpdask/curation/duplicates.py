@@ -119,9 +119,8 @@ class _Sweep:
                 keeps = task == "index" or (task == "thin" and not is_last)
                 is_open = 0 < indexed < _FULL * (part.stop - part.start)
                 earlier = self.indexes.pop() if is_open and keeps else None
-                index = [self._call("index", _index, rows, settled, earlier, is_in_process())][
-                    :keeps
-                ]
+                args = rows, settled, earlier, is_in_process()
+                index = [self._call("index", _index, *args)] if keeps else []
                 # The next segment is read meanwhile.
                 settled, index, upcoming = persist(phase, settled, index, next(segments, None))
                 self.indexes += index
@@ -146,10 +145,8 @@ class _Sweep:
         return len(hits.rows)
 
     def _prepared(self, ranked: Ranked) -> Iterator[tuple[Delayed, slice]]:
-        return (
-            (self._call("sketch", prepare, self.search, block, part), part)
-            for block, part in ranked.segments()
-        )
+        for block, part in ranked.segments():
+            yield self._call("sketch", prepare, self.search, block, part), part
 
     def _settled(self, rows: Delayed, task: str) -> Delayed:
         hits = NO_HITS if task == "index" else self._hits(rows, ANY_RANK)

@@ -99,9 +99,8 @@ def _draw(
 
 def _counts(labels: da.Array, keys: da.Array | None, thresholds: np.ndarray) -> np.ndarray:
     """For each block and cell, the rows that are on the threshold."""
-    counted = map_rows(
-        "rpdask-count", _ties, labels[:, None], keys, shared(thresholds, "rpdask-thresholds")
-    )
+    constant = shared(thresholds, "rpdask-thresholds")
+    counted = map_rows("rpdask-count", _ties, labels[:, None], keys, constant)
     return compute("select", pick("rpdask-counts", counted, 0, np.int64, len(thresholds)))[0]
 
 
@@ -135,8 +134,6 @@ def _pick(start: int, labels: Any, keys: Any, before: np.ndarray, plan: Any) -> 
     runs, digests = places * count // size, np.empty(len(tied), np.uint64)
     first, stop = -(-runs * size // count), -(-(runs + 1) * size // count)
     hash_rows(frozen(np.column_stack([runs, cells, np.full(len(tied), float(seed))])), digests)
-    is_picked = (
-        np.zeros(len(labels), bool) if keys is None else (labels >= 0) & (keys < thresholds[labels])
-    )
+    is_picked = (labels >= 0) & (keys is not None and keys < thresholds[labels])
     is_picked[tied] = places - first == (digests >> np.uint64(16)).astype(np.int64) % (stop - first)
     return start + np.flatnonzero(is_picked), labels[is_picked]

@@ -54,9 +54,8 @@ def find_duplicates(
     """
     settings = DuplicateSettings(threshold, metric, recall, on_invalid)
     data, order = curation.open_preferring(X, prefer)
-    dedup = curation.Dedup(
-        data, settings, order, None if against is None else open_dataset(against)
-    )
+    others = None if against is None else open_dataset(against)
+    dedup = curation.Dedup(data, settings, order, others)
     found = dedup.find()
     duplicate_of, similarity = (
         data.unflatten(values if data.in_memory else held(values, data.rows.chunks[0]))

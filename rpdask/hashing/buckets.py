@@ -48,15 +48,13 @@ class Hasher:
         points = tile.sketch(self.basis) if len(self.basis) else None
         codes = np.empty((len(tile.norms), count), np.int32)
         for part in slices(len(codes), max(_CACHED_VALUES // len(matrix), 256)):
-            projected = (
-                tile.project(matrix, part)
-                if points is None
-                else pairwise(points[part], matrix, False)
-            )
+            if points is None:
+                projected = tile.project(matrix, part)
+            else:
+                projected = pairwise(points[part], matrix, False)
             shifted = (projected + self.offsets.T.reshape(-1, 1)).reshape(dimension, -1)
-            fold_cells(
-                bucket_codes(shifted, self.lattice).reshape(count, -1), self.slots, codes[part]
-            )
+            cells = bucket_codes(shifted, self.lattice).reshape(count, -1)
+            fold_cells(cells, self.slots, codes[part])
         return codes
 
     @classmethod

@@ -90,9 +90,8 @@ def regroup(array: da.Array, target: int) -> da.Array:
     """Whole rows in each block, with short runs joined and very long ones cut."""
     runs, sizes = array.chunks[0], list[int]()
     if len(runs) > 2 * _JOINED_AT_ONCE * len(joined(runs, target)):
-        array = with_row_chunks(
-            array, tuple(joined(runs, _JOINED_AT_ONCE * sum(runs) // len(runs)))
-        )
+        length = _JOINED_AT_ONCE * sum(runs) // len(runs)
+        array = with_row_chunks(array, tuple(joined(runs, length)))
     for run in joined(array.chunks[0], target):
         sizes += even_runs(run, target) if run > LONGEST_RUN * target else [run]
     return with_row_chunks(array, tuple(sizes))

@@ -138,9 +138,8 @@ def _may_be_data(file: Location, kind: str, series: set[str]) -> bool:
     if suffixes and not _PACKED.fullmatch(suffixes[-1]):
         return False
     numbered = any(map(str.isdigit, first))
-    return kind in map(_BY_SUFFIX.get, suffixes) or (
-        (numbered and not suffixes) or _series(file) in series
-    )
+    is_in_series = (numbered and not suffixes) or _series(file) in series
+    return is_in_series or kind in map(_BY_SUFFIX.get, suffixes)
 
 
 def _refuse_parts_of_tables(files: list[Location]) -> None:

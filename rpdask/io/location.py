@@ -149,15 +149,13 @@ class Location:
             return filesystems.glob(f"{drive}/", rest.strip("/").split("/"))
         if self._has_query or not has_magic(self.path):
             return ()
-        return (
-            path
-            for path in self.fs.glob(self.path)
-            if all(
-                any(filesystems.matches(name, part) for part in self.path.split("/"))
-                for name in path.split("/")
-                if name.startswith(".")
-            )
-        )
+        patterns = self.path.split("/")
+
+        def is_meant(path: str) -> bool:
+            hidden = (name for name in path.split("/") if name.startswith("."))
+            return all(any(filesystems.matches(name, part) for part in patterns) for name in hidden)
+
+        return filter(is_meant, self.fs.glob(self.path))
 
     def files(self) -> list["Location"]:
         """Itself if it is a file, else the files of data below it, through links."""

@@ -66,12 +66,11 @@ def stack(parts: list[Part], width: int | None = None, feature_axis: int | None 
     dtype = np.result_type(*{widened_type(part.dtype) for part in parts})
     meta: Any = np.empty((0,) * len(first.shape), dtype)
     count = sum(part.shape[0] for part in parts)
-    require_within_limits(
-        first.name, (count, *first.shape[1:]), feature_axis, first.nonzeros is not None
-    )
-    if not count and first.nonzeros is None:
+    is_sparse = first.nonzeros is not None
+    require_within_limits(first.name, (count, *first.shape[1:]), feature_axis, is_sparse)
+    if not count and not is_sparse:
         return da.empty(first.shape, dtype=dtype, chunks=-1)
-    if is_tiled(first.shape, feature_axis) and first.nonzeros is None:
+    if is_tiled(first.shape, feature_axis) and not is_sparse:
         return da.concatenate([_tiled(part, feature_axis, meta) for part in parts])
     if first.nonzeros is not None:
         meta, width = csr_array(meta), sparse_width(first.shape, first.nonzeros)
@@ -80,7 +79,7 @@ def stack(parts: list[Part], width: int | None = None, feature_axis: int | None 
         sizes = even_runs(count, target) or [0]
     else:
         sizes = joined((run for part in parts for run in part.runs_near(target)), target)
-    if max(sizes) > LONGEST_RUN * target and first.nonzeros is None:
+    if max(sizes) > LONGEST_RUN * target and not is_sparse:
         _require_room(first.name, max(sizes) * prod(first.shape[1:]) * meta.dtype.itemsize)
     chunks = (tuple(sizes), *((length,) for length in first.shape[1:]))
     return regroup(_read_lazily(_Spans(parts, chunks), meta), target)

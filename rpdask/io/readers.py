@@ -62,9 +62,8 @@ def _end_to_end(name: str, datasets: list[Dataset]) -> Dataset:
     if len(datasets) == 1:
         return datasets[0]
     shapes = {dataset.rows.shape[1:] for dataset in datasets}
-    if len(shapes) > 1 or any(
-        dataset.grid or dataset.extra or dataset.texts for dataset in datasets
-    ):
+    has_more = any(dataset.grid or dataset.extra or dataset.texts for dataset in datasets)
+    if len(shapes) > 1 or has_more:
         raise ValueError(f"{name}: the files' arrays do not fit end to end")
     if any(dataset.columns != datasets[0].columns for dataset in datasets):
         raise ValueError(f"{name}: the files differ in their columns; set columns to those of all")

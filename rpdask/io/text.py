@@ -71,6 +71,5 @@ def cut(file: Location, encoding: str | None = None) -> list[Lines]:
     # Compressed bytes cannot be cut, and in other encodings a line end may be other bytes.
     if is_compressed(file) or "\n".encode(encoding or "utf-8") != b"\n":
         return [Lines(file, encoding)]
-    return [
-        Lines(file, encoding, start, PIECE_BYTES) for start in range(0, file.size(), PIECE_BYTES)
-    ]
+    starts = range(0, file.size(), PIECE_BYTES)
+    return [Lines(file, encoding, start, PIECE_BYTES) for start in starts]

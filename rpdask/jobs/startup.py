@@ -132,16 +132,10 @@ def _worker_shape(placement: Placement) -> dict[str, Any]:
         return {"processes": False, **_without_sockets()}
     threads = threads_per_worker(placement)
     workers = placement.workers or max(1, CPU_COUNT // threads)
-    limit = (
-        {"memory_limit": _memory_bytes(placement.memory_limit)} if placement.memory_limit else {}
-    )
-    return {
-        **LOOPBACK,
-        "processes": True,
-        "n_workers": workers,
-        "threads_per_worker": threads,
-        **limit,
-    }
+    shape = {"processes": True, "n_workers": workers, "threads_per_worker": threads}
+    if placement.memory_limit:
+        shape["memory_limit"] = _memory_bytes(placement.memory_limit)
+    return {**LOOPBACK, **shape}
 
 
 def _without_sockets() -> dict[str, Any]:

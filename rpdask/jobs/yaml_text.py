@@ -72,12 +72,8 @@ class _Loader(yaml.SafeLoader):
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
     if isinstance(node, yaml.ScalarNode):
-        require_within(
-            f"line {node.start_mark.line + 1}",
-            len(node.value),
-            MOST_CHARACTERS,
-            "characters in a value",
-        )
+        place = f"line {node.start_mark.line + 1}"
+        require_within(place, len(node.value), MOST_CHARACTERS, "characters in a value")
         return []
     if isinstance(node, yaml.SequenceNode):
         return node.value

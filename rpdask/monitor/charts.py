@@ -120,9 +120,8 @@ def _templates() -> jinja2.Environment:
 
     dask_pages = Path(find_spec("distributed").origin).parent / "http"  # type: ignore
     folders = [folder / "templates" for folder in (Path(__file__).parent, dask_pages)]
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folders), autoescape=True, trim_blocks=True
-    )
+    loader = jinja2.FileSystemLoader(folders)
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     templates.filters |= {f.__name__: f for f in (duration, figure, pace, percent, short)}
     templates.globals |= {"ranked": ranked, "curve": curve, "DELAYS": DELAYS}

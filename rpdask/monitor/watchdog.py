@@ -79,9 +79,8 @@ class _Watchdog:
             self._heartbeats = heartbeats or self._heartbeats
         # Before the first block and after the last, nothing says how long a silence may be.
         is_reading = 0 < phase.done < phase.rows and self._run.delay != "compiling"
-        is_late = is_reading and self._silence > max(
-            STALL_SECONDS, _PATIENCE * self._longest_silence
-        )
+        patience = max(STALL_SECONDS, _PATIENCE * self._longest_silence)
+        is_late = is_reading and self._silence > patience
         return "stalled" if is_late or self._unheard > STALL_SECONDS else None
 
     def _tell(self, kind: str, **facts: Any) -> None:

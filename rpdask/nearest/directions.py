@@ -11,10 +11,7 @@ _PIECE_VALUES = 2**19
 
 
 def principal_directions(
-    points: np.ndarray,
-    count: int,
-    rng: np.random.Generator,
-    steps: int = 2,
+    points: np.ndarray, count: int, rng: np.random.Generator, steps: int = 2
 ) -> np.ndarray:
     """Orthonormal rows, strongest first, by subspace iteration (Halko, Martinsson, Tropp, 2011)."""
     (n, width), norms = points.shape, squared_lengths(points)

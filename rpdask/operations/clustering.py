@@ -85,9 +85,8 @@ def predict(data: Dataset, model: Model, into: Destination) -> Clustering:
     require_columns(data, model.centers.shape[1], model.columns)
     needs = replace(into.needs(data.rows, model.settings), held=model.centers.nbytes)
     with running("predict", data, needs):
-        return Clustering(
-            model, into.store(replace(model, columns=model.columns or data.columns), data)
-        )
+        named = replace(model, columns=model.columns or data.columns)
+        return Clustering(model, into.store(named, data))
 
 
 def silhouettes(data: Dataset, models: Sequence[Model]) -> list[float | None]:

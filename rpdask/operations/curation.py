@@ -53,9 +53,8 @@ def open_preferring(source: Any, prefer: Any, **options: Any) -> tuple[Dataset, 
 
         # Dates and text have an order too.
         column: Any = open_dataset(source, **options | {"keep": [prefer]}).extra
-        return data, pc.array_sort_indices(column.compute()[0], "descending").to_numpy().astype(
-            np.int64
-        )
+        order = pc.array_sort_indices(column.compute()[0], "descending")
+        return data, order.to_numpy().astype(np.int64)
     with in_process(data.in_memory):
         return replace(data, weights=None), best_first(compute("prefer", data.weights)[0])
 
@@ -75,9 +74,8 @@ class Dedup:
                     "prefer cannot be used with against, where no row yields to another"
                 )
             names, width = self.data.columns, self.data.rows.shape[1]
-            require_columns(
-                self.against, width, names if len(names or ()) > 1 else None, self.data.name
-            )
+            names = names if len(names or ()) > 1 else None
+            require_columns(self.against, width, names, self.data.name)
 
     def find(self) -> Found:
         return self._run(duplicates.find)

@@ -163,9 +163,8 @@ def _group_writer(group: Location, labelled: _Labelled) -> _Writer:
     writes = [row_writes(group / name, v, dataset) for name, v in per_row.items() if v is not None]
     if codes is not None:
         writes.append(row_writes(group / "codes", codes, dataset, *apart_from(taken, "projection")))
-    shown = examples(
-        in_long_runs(assignment.labels), in_long_runs(assignment.distances), len(model.centers)
-    )
+    labels, distances = map(in_long_runs, (assignment.labels, assignment.distances))
+    shown = examples(labels, distances, len(model.centers))
 
     def finish(totals: Totals, computed: Any) -> None:
         seconds = {**run.get("seconds", {}), "labels": time.perf_counter() - start}

@@ -68,9 +68,8 @@ def _folder_mark(folder: Location) -> Any:
         names = [child.basename for child in folder.children()]
         for found in filter(None, map(PARTITION_MARK.fullmatch, names)):
             contents = [found[0], *(name for name in names if name.startswith("label="))]
-            return new_mark(
-                "partition", format=int(found[1]), bytes=int(found[2]), contents=contents
-            )
+            version, size = map(int, found.groups())
+            return new_mark("partition", format=version, bytes=size, contents=contents)
     return json.loads((folder / "zarr.json").read())["attributes"][KEY]
 
 

@@ -42,9 +42,8 @@ class PartitionWriter(TableWriter):
         rows, is_spread = self.dataset.rows, self.file.suffix == ".csv"
         vector = ["indices", "values"] if is_sparse(rows._meta) else ["vector"]
         names = self.feature_names() if is_spread else vector
-        return self.spill(
-            partial(_by_label, is_spread), rows, columns, names, None, _GROUPS_IN_A_SPILL
-        )
+        make = partial(_by_label, is_spread)
+        return self.spill(make, rows, columns, names, None, _GROUPS_IN_A_SPILL)
 
     def finish(self, sizes: np.ndarray, facts: dict[str, Any]) -> None:
         count = len(self.dataset.rows)

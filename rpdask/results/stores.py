@@ -30,9 +30,8 @@ def staged_group(
 ) -> Iterator[Location]:
     """As `staged`, for a Zarr group. End the block with `seal`."""
     target = location_of(path)
-    if target.suffix in (".csv", ".parquet", ".mat", ".tif", ".tiff") or not (
-        target.local or target.suffix == ".zarr"
-    ):
+    is_other = target.suffix in (".csv", ".parquet", ".mat", ".tif", ".tiff")
+    if is_other or not (target.local or target.suffix == ".zarr"):
         raise ValueError(f"{target}: this result is a Zarr group, so end its name with .zarr")
     with staged(path, overwrite=overwrite, inputs=inputs) as group:
         yield group

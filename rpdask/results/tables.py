@@ -97,9 +97,8 @@ class TableWriter:
             None if v is None else with_row_chunks(v, sizes) for v in (only, *columns.values())
         ]
         write = partial(_write_piece, self.pieces, make, names, groups)
-        written = map_rows(
-            "rpdask-write", write, rows, extra.blocks(sizes) if extra and kept else None, *vectors
-        )
+        carried = extra.blocks(sizes) if extra and kept else None
+        written = map_rows("rpdask-write", write, rows, carried, *vectors)
         return tree_reduce("rpdask-write", written, len)
 
     def finish(self, sizes: Any, facts: dict[str, Any]) -> None:
@@ -165,9 +164,8 @@ def with_features(is_spread: bool, table: pa.Table, rows: Any) -> pa.Table:
     # Spark's sparse vectors, which say how wide they are.
     kind, size = np.zeros(len(table), np.int8), np.full(len(table), rows.shape[1], np.int32)
     fields = kind, size, *vector_columns(rows)
-    return appended(
-        table, pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
-    )
+    vectors = pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
+    return appended(table, vectors)
 
 
 def appended(table: pa.Table, *columns: Any) -> pa.Table:
@@ -191,9 +189,8 @@ def as_table(names: list[str], columns: Any) -> pa.Table:
 def _as_arrow(column: np.ndarray) -> pa.Array:
     """Text stays text, and NaN or a masked value becomes null."""
     if column.dtype.kind in "OSTU":
-        return pa.array(
-            (column.astype(str) if column.dtype.kind == "S" else column).tolist(), pa.string()
-        )
+        texts = column.astype(str) if column.dtype.kind == "S" else column
+        return pa.array(texts.tolist(), pa.string())
     mask = np.ma.getmaskarray(column) if np.ma.isMA(column) else None
     return pa.array(np.asarray(column, column.dtype.newbyteorder("=")), mask=mask, from_pandas=True)
 

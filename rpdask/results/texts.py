@@ -192,9 +192,8 @@ def _keywords(texts: "pa.Array", groups: np.ndarray, count: int) -> list[str]:
     """For each group, the words that many of its texts hold and few of the others'."""
     holds, words = _word_table(texts)
     sizes = np.bincount(groups, minlength=count)
-    members = sparse.coo_array(
-        (np.ones(len(groups)), (groups, np.arange(len(groups)))), (count, len(groups))
-    )
+    places = groups, np.arange(len(groups))
+    members = sparse.coo_array((np.ones(len(groups)), places), (count, len(groups)))
     found = (members @ holds).tocoo()
     inside = found.data / sizes[found.row]
     # One more text with the word and one without, since a sample misses rare words.

@@ -116,13 +116,8 @@ def _search_rescaled(counted: Counted, measured: ColumnScale, facts: Any) -> lis
     plan = _rescaled(first, guess.divisors / scale.divisors)
     rows = first.scaler.given(counted.sample.points.astype(np.float64))
     tile = tile_of(divided(rows, scale.divisors / guess.divisors), plan.scaler)
-    counted = counted._replace(
-        sample=replace(counted.sample, points=tile.standard, norms=tile.norms)
-    )
+    sample = replace(counted.sample, points=tile.standard, norms=tile.norms)
+    counted = counted._replace(sample=sample)
     searches = search_sample(counted, plan, asked, scaled_centres(init, scale, asked[0]))
-    return [
-        _Rescaled(
-            **vars(found), weight=scale.weight, middles=scale.middles, deviations=scale.deviations
-        )
-        for found in searches
-    ]
+    measures = {"weight": scale.weight, "middles": scale.middles, "deviations": scale.deviations}
+    return [_Rescaled(**vars(found) | measures) for found in searches]

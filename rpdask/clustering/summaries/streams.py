@@ -108,9 +108,8 @@ def _numbers(made: Clustered, earlier: np.ndarray) -> tuple[np.ndarray, bool]:
         made.find()
         partition, is_clear = made.solution.partition, made.solution.clear
     else:
-        partition = made.search.adjust(
-            Partition.around(before.means, points), settings.n_clusters, swap=True
-        )
+        start = Partition.around(before.means, points)
+        partition = made.search.adjust(start, settings.n_clusters, swap=True)
     labels = partition.labels
     if settings.outliers:
         labels, is_inlier = inliers(points, partition)

@@ -108,9 +108,8 @@ def _renew(
     # An atom that no row used starts again from what a row left unexplained.
     unused = order[usage[order] == 0][: max(_RESTARTS, len(atoms) // _RESTARTS)]
     worst = np.argsort(-errors, kind="stable")[: len(unused)]
-    fresh = allowed(
-        residuals[worst] + (codes[worst] @ atoms if settings.sum_to_one else 0), settings
-    )
+    explained = codes[worst] @ atoms if settings.sum_to_one else 0
+    fresh = allowed(residuals[worst] + explained, settings)
     atoms[unused[fresh.any(axis=1)]] = fresh[fresh.any(axis=1)]
     if not plan.may_split or settings.sum_to_one:
         return

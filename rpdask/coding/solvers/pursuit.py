@@ -41,9 +41,8 @@ class Pursuit(Solver):
 
     def _compile(self, problem: Problem) -> CompiledMethod:
         span = problem.span
-        gram = aligned_zeros(
-            (self.n_atoms, odd_stride(padded(span, coarse.RUN), np.int16)), np.int16
-        )
+        stride = odd_stride(padded(span, coarse.RUN), np.int16)
+        gram = aligned_zeros((self.n_atoms, stride), np.int16)
 
         def fill(band: slice) -> None:
             gram[band, :span] = np.rint(problem.gram[band, :span] * coarse.ONE)

@@ -26,9 +26,8 @@ def from_anndata(data: Any, options: ReadOptions) -> Dataset:
         weights = held(_column(data.obs[options.weights], is_number=True), sizes)
     ids = held(_column(columns[options.id_column], is_number=False), sizes)
     names = dataset.columns if path.startswith("obsm/") else variable_names(data.var_names)
-    dataset = replace(
-        dataset, ids=ids, weights=weights, columns=names, id_column=options.id_column or "obs_names"
-    )
+    id_column = options.id_column or "obs_names"
+    dataset = replace(dataset, ids=ids, weights=weights, columns=names, id_column=id_column)
     return with_columns(dataset, options.columns, "the AnnData object")
 
 

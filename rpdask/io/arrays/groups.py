@@ -56,11 +56,8 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
     if options.id_column is not None and ids is None:
         raise ValueError(f"{name} has no array {options.id_column!r} to take ids from")
     columns = node.attrs.get("columns") if "rpdask" in root.attrs else None
-    if (
-        path.partition("/")[0] in ("X", "layers")
-        and "var" in root
-        and "_index" in root["var"].attrs
-    ):
+    per_variable = path.partition("/")[0] in ("X", "layers")
+    if per_variable and "var" in root and "_index" in root["var"].attrs:
         index = f"var/{root['var'].attrs['_index']}"
         names = _encoded_column(root, index, is_number=False)
         columns = variable_names(values_of(root[index]) if names is None else names)

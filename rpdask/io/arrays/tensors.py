@@ -17,15 +17,13 @@ def as_array(tensor: Any) -> Any:
     tensor = tensor.detach().cpu()
     if tensor.layout == torch.strided:
         return _dense(tensor)
-    if tensor.layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc) or (
-        (tensor.ndim, tensor.sparse_dim()) != (2, 2)
-    ):
+    is_known = tensor.layout in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+    if not is_known or (tensor.ndim, tensor.sparse_dim()) != (2, 2):
         raise ValueError("X is a sparse tensor of blocks, or no matrix; pass X.to_dense()")
     rows = tensor.to_sparse_csr()
     values = rows.values().float() if rows.element_size() < 4 else rows.values()
-    matrix = csr_array(
-        tuple(map(_dense, (values, rows.col_indices(), rows.crow_indices()))), tuple(rows.shape)
-    )
+    arrays = tuple(map(_dense, (values, rows.col_indices(), rows.crow_indices())))
+    matrix = csr_array(arrays, tuple(rows.shape))
     matrix.check_format()  # torch does not, and kernels index by these without checking.
     return matrix
 

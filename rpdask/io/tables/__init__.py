@@ -46,6 +46,5 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
     if module is None and ("xarray" in packages or not hasattr(type(source), "__arrow_c_stream__")):
         return None
     options.refuse_array("X")
-    return (
-        Reader(f"tables.formats.{module or 'streams'}", _ARROW).load().from_object(source, options)
-    )
+    reader = Reader(f"tables.formats.{module or 'streams'}", _ARROW)
+    return reader.load().from_object(source, options)

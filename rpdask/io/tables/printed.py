@@ -52,10 +52,8 @@ def is_bracketed(cell: str) -> bool:
 def looks_like_vectors(cells: list[str]) -> bool:
     """Loose on purpose: what then cannot be read is refused, and not passed over as text."""
     present = [cell for cell in map(str.strip, cells) if cell not in ABSENT]
-    likely = sum(
-        bool(_TRACES.search(c, 0, _CHARACTERS_TO_TRY) or numbers_in(_start(c))) for c in present
-    )
-    return 2 * likely >= len(present) > 0
+    likely = (_TRACES.search(c, 0, _CHARACTERS_TO_TRY) or numbers_in(_start(c)) for c in present)
+    return 2 * sum(map(bool, likely)) >= len(present) > 0
 
 
 def may_be_vector(cell: str) -> bool:

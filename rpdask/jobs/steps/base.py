@@ -117,9 +117,8 @@ class Step:
         if not (start := getattr(self, self.goes_on_from[0], None)):
             return None
         start = identity(self.locate(start))
-        return next(
-            (at for at in self.targets() if at.suffix == ".zarr" and identity(at) == start), None
-        )
+        groups = (at for at in self.targets() if at.suffix == ".zarr")
+        return next((at for at in groups if identity(at) == start), None)
 
     def earlier(self) -> "Location | None":
         """What the step goes on from. None also where that is its own output, yet to be made."""

@@ -157,7 +157,6 @@ class Select(Curating):
         outputs = self.outputs(job, data := self.open())
         subset = select(data, self.settings(), model)
         clusters = self.clusters and self.locate(self.clusters).name
-        outputs.store_subset(
-            data, subset, {"settings": asdict(self.settings()), "clusters": clusters}
-        )
+        facts = {"settings": asdict(self.settings()), "clusters": clusters}
+        outputs.store_subset(data, subset, facts)
         return described(data) | self.counts(len(subset.rows), subset.invalid)

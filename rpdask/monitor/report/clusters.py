@@ -161,12 +161,9 @@ def row_names(group: Any, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarra
     positions = np.unravel_index(rows[rows >= 0], shape)
     if "ids" in group and len(positions[0]):
         found = group["ids"].vindex[positions]
-        names[rows >= 0] = [
-            n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in found
-        ]
+        texts = [n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in found]
     else:
         form = "{}" if len(shape) == 1 else "({})"
-        names[rows >= 0] = [
-            form.format(", ".join(map(str, at))) for at in zip(*positions, strict=True)
-        ]
+        texts = [form.format(", ".join(map(str, at))) for at in zip(*positions, strict=True)]
+    names[rows >= 0] = texts
     return names

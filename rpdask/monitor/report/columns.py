@@ -54,14 +54,11 @@ class Columns:
         """The name, the cluster's value, the overall value, and the standard deviations between."""
         scores = self._scores(cluster, slice(None))
         apart = np.flatnonzero(np.abs(scores) >= _APART)
+        best = apart[np.argsort(-np.abs(scores[apart]), kind="stable")[:_TELLING]]
+        text, own = self._text, self._means[cluster]
         return [
-            (
-                self.names[j],
-                self._text(self._means[cluster, j], j),
-                self._text(self._overall[j], j),
-                round(scores[j], 1),
-            )
-            for j in apart[np.argsort(-np.abs(scores[apart]), kind="stable")[:_TELLING]]
+            (self.names[j], text(own[j], j), text(self._overall[j], j), round(scores[j], 1))
+            for j in best
         ]
 
     def heatmap(self) -> dict[str, Any]:

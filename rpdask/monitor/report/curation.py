@@ -30,9 +30,8 @@ def describe_duplicates(group: Any) -> dict[str, Any]:
     def named(rows: Any, are_partners: bool = False) -> list[_Row]:
         if are_partners and facts["against"]:
             return _named(rows, rows, facts.get("against_texts"))
-        return _named(
-            rows, row_names(group, np.array(rows, int), is_dropped.shape), facts.get("texts")
-        )
+        names = row_names(group, np.array(rows, int), is_dropped.shape)
+        return _named(rows, names, facts.get("texts"))
 
     trials = []
     for trial in facts["trials"]:

@@ -237,9 +237,8 @@ def _partitions(
     kinds |= {name: pa.string() for name in plan.keys if kinds[name] != pa.int64()}
 
     def source(names: list[str]) -> list[Any]:
-        return list(
-            map(dask.delayed(partial(findings.typed, {n: kinds[n] for n in names})), tables)
-        )
+        typed = dask.delayed(partial(findings.typed, {name: kinds[name] for name in names}))
+        return list(map(typed, tables))
 
     columns = replace(columns, kinds=kinds_of(kinds.items()))
     return Partitions(columns, list(map(len, spans)), source)

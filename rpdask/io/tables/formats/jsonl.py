@@ -127,9 +127,8 @@ def _records(data: bytes, lines: Lines, above: int) -> Iterator[dict[str, Any]]:
         except RecursionError:
             cause = "is nested too deeply"
         else:
-            is_vector = isinstance(record, list) and not any(
-                isinstance(v, list | dict) for v in record
-            )
+            is_list = isinstance(record, list)
+            is_vector = is_list and not any(isinstance(v, list | dict) for v in record)
             if is_vector or isinstance(record, dict):
                 yield {_VALUES: record} if is_vector else record
                 continue

@@ -77,12 +77,8 @@ def _folder_columns(files: list[Location]) -> list[dict[str, pa.Array]]:
     """Folders called day=1 hold a column. As in pandas it is categorical, and so no feature."""
     pairs = (re.findall(r"/([^/=]+)=([^/]*)(?=/)", printable(file.path)) for file in files)
     found = [{k: None if v == _HIVE_NULL else unquote(v) for k, v in each} for each in pairs]
-    text = {
-        k
-        for each in found
-        for k, v in each.items()
-        if not re.fullmatch(r"0|-?[1-9]\d{0,17}", v or "0")
-    }
+    whole = re.compile(r"0|-?[1-9]\d{0,17}")
+    text = {k for each in found for k, v in each.items() if not whole.fullmatch(v or "0")}
 
     def column(name: str, value: str | None) -> pa.Array:
         kind = pa.string() if name in text else pa.int64()
