@@ -3,11 +3,10 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from rpdask.fields import require_choices, require_count
+from rpdask.fields import OnInvalid, require_choices, require_count
 
 Metric = Literal["euclidean", "cosine"]
 Lattice = Literal["e8", "bw16", "leech", "bw32"]
-OnInvalid = Literal["raise", "skip"]
 Scale = Literal["standard", "robust"]
 
 # The kernels count clusters in float32, which is exact to 2^24, and misfits double them.

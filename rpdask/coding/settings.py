@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
-from rpdask.fields import require_choices, require_count
+from rpdask.fields import OnInvalid, require_choices, require_count
 
 Algorithm = Literal["lasso", "omp"]
-OnInvalid = Literal["raise", "skip"]
 # Far above any dictionary that can be learnt: their numbers must be exact in float32.
 MOST_ATOMS = 2**24
 

@@ -5,8 +5,8 @@ from math import inf, sqrt
 from numbers import Integral, Real
 from typing import Any, Literal
 
-from rpdask.clustering.settings import Metric, OnInvalid
-from rpdask.fields import require_choices, require_count
+from rpdask.clustering.settings import Metric
+from rpdask.fields import OnInvalid, require_choices, require_count
 
 Take = Literal["typical", "hardest", "random"]
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.array as da
 from dask._task_spec import convert_legacy_graph
-from dask.core import flatten
+from dask.core import flatten, toposort
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task
 from dask.typing import Key
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 Graph = dict[Key, Any]
 AnyTask = TypeVar("AnyTask", bound=Task)
+# Each thread keeps this many tasks at least, so that all finish at about the same time.
+_TASKS_PER_THREAD = 32
+# Two levels of a tree over blocks that are read in two steps. More would slow the progress bar,
+# and make a retry dear.
+_MOST_FOLDED = 160
 
 
 def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
@@ -52,6 +57,33 @@ def _fuse_sources(graph: Graph, wanted: list[Key]) -> None:
             is_source = is_own_block(block, key) and not is_ours(block)
             if is_source and readers[block] == 1 and isinstance(graph.get(block), Task):
                 graph[key] = Task.fuse(graph.pop(block), graph[key], key=key)
+
+
+def folded(graph: Graph, wanted: list[Key], threads: int) -> Graph:
+    """Many small tasks as few, so that the scheduler's work does not grow with the blocks.
+
+    A task takes in all that it alone needs, if that needs only constants in turn. It makes the same
+    calls in the same order, so folding can follow the cluster's size without changing a result.
+    """
+    limit = min(len(graph) // (_TASKS_PER_THREAD * threads), _MOST_FOLDED)
+    if limit < 2:
+        return graph
+    needs = {key: getattr(task, "dependencies", ()) for key, task in graph.items()}
+    readers = Counter(chain(wanted, *needs.values()))
+    # For each task that draws on no shared block, itself and all that leads to it.
+    trees: dict[Key, list[Key]] = {}
+    # Blocks that are kept on the workers are not in the graph.
+    for key in toposort(graph, {key: [k for k in needs[key] if k in graph] for key in graph}):
+        if type(graph[key]) is not Task:
+            continue
+        blocks = [block for block in needs[key] if isinstance(block, tuple)]
+        is_own = all(block in trees and readers[block] == 1 for block in blocks)
+        if is_own and sum(len(trees[block]) for block in blocks) < limit:
+            trees[key] = [*chain.from_iterable(map(trees.pop, blocks)), key]
+    for key, members in trees.items():
+        if len(members) > 1:
+            graph[key] = Task.fuse(*map(graph.pop, members), key=key)
+    return graph
 
 
 def is_ours(key: Any) -> bool:

@@ -16,8 +16,7 @@ from dask.task_spec import DataNode
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import emit, listeners
 from rpdask.graphs.executor import active_client, is_in_process, process_threads
-from rpdask.graphs.folding import folded
-from rpdask.graphs.internals import Graph, flat_graph
+from rpdask.graphs.internals import Graph, flat_graph, folded
 from rpdask.graphs.progress import Progress
 from rpdask.graphs.tasks import guarded
 

@@ -19,15 +19,11 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | PathLike | Location)
 
 
-def is_paths(source: Any) -> bool:
-    """A path, or a list of them."""
-    many = isinstance(source, list | tuple) and len(source) > 0
-    return all(map(is_path, source)) if many else is_path(source)
-
-
 def read_source(source: Any, options: ReadOptions) -> Dataset:
     """A source as it is stored, of any number of dimensions and not yet checked."""
-    dataset = (_read_paths if is_paths(source) else _read_object)(source, options)
+    is_list = isinstance(source, list | tuple) and len(source) > 0
+    is_stored = all(map(is_path, source if is_list else [source]))
+    dataset = (_read_paths if is_stored else _read_object)(source, options)
     for option, found in (("keep", dataset.extra), ("text_column", dataset.texts)):
         if getattr(options, option) and found is None:
             raise ValueError(f"{dataset.name} has no other columns, so {option} cannot be set")

@@ -8,7 +8,7 @@ import numpy as np
 from rpdask.clustering.changes import changes
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
-from rpdask.clustering.summaries.repeats import row_count, seen_rows
+from rpdask.clustering.summaries.streams import row_count, seen_rows
 from rpdask.io import Dataset, open_dataset
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location

@@ -109,7 +109,10 @@ def _write_sparse(
     blocks = map_codes(_leave_part, rows, solver, scratch, solver.settings.tol)
     tallies = tree_reduce("rpdask-encode", blocks, partial(sum, start=[]))
     parts = compute("encode", tallies, *more, rows=len(rows))[0].item()
-    compute("write", *_writes(scratch, group, parts, code_dtype(rows.dtype)))
+    sizes, nonzeros = np.array([(part.rows, part.nonzeros) for part in parts], np.int64).T
+    gaps = joined_writes(scratch, group / "gaps", np.float32, np.cumsum(sizes) - sizes, sizes)
+    matrix = csr_writes(scratch, group, code_dtype(rows.dtype), np.int32, sizes, nonzeros)
+    compute("write", *matrix, gaps)
     return Tally.merge(parts)
 
 
@@ -117,9 +120,3 @@ def _leave_part(start: int, codes: Codes, folder: Location, tol: float) -> list[
     write_csr_part(folder, start, codes.values, codes.indices.astype(np.int32), codes.starts)
     write_part(folder, start, gaps=_stored_gaps(codes))
     return [Tally.of(codes, tol, start)]
-
-
-def _writes(folder: Location, group: Location, parts: list[Tally], dtype: Any) -> list[da.Array]:
-    rows, nonzeros = np.array([(part.rows, part.nonzeros) for part in parts], np.int64).T
-    gaps = joined_writes(folder, group / "gaps", np.float32, np.cumsum(rows) - rows, rows)
-    return [*csr_writes(folder, group, dtype, np.int32, rows, nonzeros), gaps]

@@ -182,10 +182,6 @@ def vector_columns(rows: Any) -> list[pa.Array]:
     return [pa.FixedSizeListArray.from_arrays(values, rows.shape[1])]
 
 
-def as_table(names: list[str], columns: Any) -> pa.Table:
-    return pa.table(list(map(_as_arrow, columns)), names)
-
-
 def _as_arrow(column: np.ndarray) -> pa.Array:
     """Text stays text, and NaN or a masked value becomes null."""
     if column.dtype.kind in "OSTU":
@@ -236,6 +232,7 @@ def write_centres(path: Any, model: Model, sizes: np.ndarray) -> None:
     count, width = model.centers.shape
     names = model.columns or [f"x{i}" for i in range(width)]
     names = [*apart_from(names, "label", "size"), *names]
-    table = as_table(names, [np.arange(count, dtype=np.int32), sizes, *model.centers.T])
+    columns = [np.arange(count, dtype=np.int32), sizes, *model.centers.T]
+    table = pa.table(list(map(_as_arrow, columns)), names)
     with staged(path) as new:
         write_tables(new, iter([table]), new_mark("centers"))

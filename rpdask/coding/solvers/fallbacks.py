@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from rpdask.coding.codes import Codes
-from rpdask.coding.solvers.compiled import CompiledMethod
+from rpdask.coding.solvers.base import CompiledMethod
 from rpdask.coding.solvers.problems import blank_problem, with_room
 from rpdask.kernels.coding.correlations import fill_products
 from rpdask.kernels.coding.fallbacks import descend, judge_rows, restrict

@@ -10,8 +10,7 @@ import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.solvers import fallbacks
-from rpdask.coding.solvers.base import LARGE, Method, Solver
-from rpdask.coding.solvers.compiled import CompiledMethod
+from rpdask.coding.solvers.base import LARGE, CompiledMethod, Method, Solver
 from rpdask.kernels.coding.active_set import solve_rows
 from rpdask.kernels.coding.layout import SCANNED, Problem
 from rpdask.kernels.memory import padded

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from rpdask.coding.codes import Codes, code_dtype
-from rpdask.coding.solvers.base import TILE_VALUES, Method, Solver
-from rpdask.coding.solvers.compiled import CompiledMethod
+from rpdask.coding.solvers.base import TILE_VALUES, CompiledMethod, Method, Solver
 from rpdask.coding.solvers.problems import CACHED_VALUES
 from rpdask.graphs.executor import each
 from rpdask.kernels.coding import coarse

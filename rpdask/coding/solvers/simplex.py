@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.coding.solvers.base import Method, Solver
-from rpdask.coding.solvers.compiled import CompiledMethod
+from rpdask.coding.solvers.base import CompiledMethod, Method, Solver
 from rpdask.coding.solvers.problems import blank_problem
 from rpdask.kernels.coding.layout import Problem
 from rpdask.kernels.coding.simplex import unmix_rows

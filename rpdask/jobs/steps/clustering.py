@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from rpdask.clustering.settings import Lattice, Metric, OnInvalid, Scale, Settings
-from rpdask.fields import listed, option, require_at_least, shared_values
+from rpdask.clustering.settings import Lattice, Metric, Scale, Settings
+from rpdask.fields import OnInvalid, listed, option, require_at_least, shared_values
 from rpdask.jobs.steps.base import (
     TABLES,
     Facts,

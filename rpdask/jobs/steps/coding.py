@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rpdask.coding.settings import Algorithm, CodingSettings, LearningSettings, OnInvalid
-from rpdask.fields import option, require_count, shared_values
+from rpdask.coding.settings import Algorithm, CodingSettings, LearningSettings
+from rpdask.fields import OnInvalid, option, require_count, shared_values
 from rpdask.jobs.steps.base import Facts, Job, Reading, described
 
 if TYPE_CHECKING:

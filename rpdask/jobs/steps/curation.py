@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from rpdask.clustering.settings import Metric, OnInvalid
+from rpdask.clustering.settings import Metric
 from rpdask.curation.settings import DuplicateSettings, SubsetSettings, Take
-from rpdask.fields import listed, option, shared_values
+from rpdask.fields import OnInvalid, listed, option, shared_values
 from rpdask.io.options import ReadOptions
 from rpdask.jobs.steps.base import (
     TABLES,
