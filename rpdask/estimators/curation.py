@@ -88,7 +88,7 @@ def select(
 
 def _model_of(clusters: Any) -> Any:
     from rpdask.estimators.rphash import RPHash
-    from rpdask.io.readers import is_path
+    from rpdask.io.opening import is_path
     from rpdask.results.clusters import load_model
 
     if isinstance(clusters, RPHash):

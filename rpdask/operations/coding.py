@@ -22,7 +22,7 @@ from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset
 from rpdask.io.chunking import with_row_chunks
 from rpdask.io.fingerprints import guarded
-from rpdask.io.readers import is_path
+from rpdask.io.opening import is_path
 from rpdask.nearest.sparse import dense
 from rpdask.operations.running import Needs, require_columns, running, settled
 

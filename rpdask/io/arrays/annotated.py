@@ -8,8 +8,8 @@ import numpy as np
 from rpdask.io.arrays.in_memory import held, with_gaps
 from rpdask.io.arrays.names import choose, variable_names, with_columns
 from rpdask.io.dataset import Dataset
+from rpdask.io.opening import read_source
 from rpdask.io.options import ReadOptions
-from rpdask.io.readers import read_source
 
 
 def from_anndata(data: Any, options: ReadOptions) -> Dataset:

@@ -30,7 +30,7 @@ from rpdask.io.tables.columns import (
     require_columns,
     require_few_columns,
 )
-from rpdask.io.tables.csv import findings, numerals, totals
+from rpdask.io.tables.csv import findings, numerals
 from rpdask.io.tables.csv.findings import Finding
 from rpdask.io.tables.csv.records import Records, reading_text
 from rpdask.io.tables.csv.sniffing import Sheet, sniff
@@ -60,7 +60,7 @@ class _Plan:
 
 
 class _Outline(NamedTuple):
-    sums: totals.Sums
+    sums: findings.Sums
     findings: dict[str, Finding]
 
 
@@ -191,12 +191,12 @@ def _parse(records: Records, plan: _Plan) -> tuple[pa.Table, _Outline]:
     return pa.table(held), _Outline(_sums(table, rows, plan, decimal), found)
 
 
-def _sums(table: pa.Table, rows: np.ndarray, plan: _Plan, decimal: str) -> totals.Sums:
+def _sums(table: pa.Table, rows: np.ndarray, plan: _Plan, decimal: str) -> findings.Sums:
     features = set(plan.roles.features)
     others = selected(table, [name for name in plan.summed if name not in features]).columns
     numbers = (numerals.parse(c, decimal)[0] if c.type == pa.string() else c for c in others)
     blocks = [rows, *(column.cast(pa.float64()).to_numpy()[:, None] for column in numbers)]
-    return totals.Sums.of(blocks, [c for c in table.columns if c.type == pa.string()])
+    return findings.Sums.of(blocks, [c for c in table.columns if c.type == pa.string()])
 
 
 def _with_late_features(columns: Columns, plan: _Plan, outlines: list[_Outline]) -> Columns | None:
@@ -218,7 +218,7 @@ def _without_totals(pieces: list[Records], outlines: list[_Outline]) -> tuple[li
     files = list(accumulate(records.lines.start == 0 for records in pieces))
     for _, places in groupby(compress(range(len(spans)), spans), files.__getitem__):
         own = list(places)
-        if (end := totals.total_row([outlines[i].sums for i in own])) is not None:
+        if (end := findings.total_row([outlines[i].sums for i in own])) is not None:
             spans[own[end]] = spans[own[end]][:-1] if end else spans[own[end]][1:]
             dropped.append(pieces[own[0]].lines.file.name)
     return spans, tuple(dropped)
