@@ -35,17 +35,16 @@ class Progress:
                 self._pending.remove(event["key"])
                 self._tell_rows_done()
 
-    def finish(self) -> None:
-        """The phase is done, although the reports of its last tasks may not be here yet."""
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
         with self._lock:
-            if self._pending:
+            # The phase is done, although the reports of its last tasks may not be here yet.
+            if self._pending and not error:
                 self._pending.clear()
                 self._tell_rows_done()
-
-    def close(self) -> None:
-        """Reports that arrive late would be taken for the next phase's."""
-        with self._lock:
-            self._listeners = ()
+            self._listeners = ()  # Reports that arrive late would be taken for the next phase's.
 
     def _tell_rows_done(self) -> None:
         now = time.time()

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import dask
@@ -90,21 +91,15 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, keep: bool) -> Sequence[Any
     keys = [collection.__dask_keys__() for collection in lazy]
     if client := active_client():
         graph = folded(graph, list(flatten(keys)), sum(client.nthreads().values()) or _MANY_THREADS)
-    progress = Progress(phase, rows, graph) if listeners() else None
-    try:
-        # Also held here, since only this thread can override a limit that its caller has set.
-        with one_blas_thread:
-            if client:
-                from rpdask.graphs.cluster import run_graph
+    watched = Progress(phase, rows, graph) if listeners() else nullcontext()
+    # The limit is also held here, since only this thread can override one that its caller has set.
+    with watched as progress, one_blas_thread:
+        if client:
+            from rpdask.graphs.cluster import run_graph
 
-                results = run_graph(client, phase, graph, keys, progress, keep)
-            else:
-                results = _run_here(guarded(graph, progress), keys)
-        if progress:
-            progress.finish()
-    finally:
-        if progress:
-            progress.close()
+            results = run_graph(client, phase, graph, keys, progress, keep)
+        else:
+            results = _run_here(guarded(graph, progress), keys)
     emit("phase_done", phase=phase, rows=rows, seconds=time.perf_counter() - start)
     return results
 

@@ -10,7 +10,6 @@ from itertools import chain
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
-from urllib.parse import urljoin
 
 from distributed import Client, Scheduler, SchedulerPlugin
 from tornado.ioloop import PeriodicCallback
@@ -25,10 +24,6 @@ from rpdask.monitor.watchdog import STALL_SECONDS, TICK_SECONDS
 NAME = "rpdask"
 _SECONDS_TO_FLUSH = 2
 _HAS_METRICS = find_spec("prometheus_client") is not None
-
-
-def page_address(client: Client) -> str | None:
-    return urljoin(client.dashboard_link, NAME) if client.dashboard_link else None
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from threading import RLock
 from typing import Literal, get_args
+from urllib.parse import urljoin
 
 from rpdask.graphs.events import Event, Listener, emit, listening
 from rpdask.graphs.executor import active_client
@@ -33,11 +34,10 @@ def progress(mode: Mode = "text", dashboard: bool = False) -> Iterator[Run]:
 
 
 def announce_dashboard(has_page: bool) -> None:
-    if client := active_client():
-        from rpdask.monitor.dashboard import page_address
+    if (client := active_client()) and (url := client.dashboard_link):
+        from rpdask.monitor.dashboard import NAME
 
-        if url := page_address(client) if has_page else client.dashboard_link:
-            emit("dashboard", url=url)
+        emit("dashboard", url=urljoin(url, NAME) if has_page else url)
 
 
 @contextmanager

@@ -68,11 +68,11 @@ def load_summaries(sources: Iterable[Any]) -> list[Summary]:
             found[number] = source
         else:
             for at in Location.of(source).matches():
-                found[at.fs.unstrip_protocol(at.path)] = load_record(at, KIND, Summary)
+                found[at.fs.unstrip_protocol(at.path)] = load_record(KIND, Summary, at)
     return list(found.values())
 
 
 def save_summary(path: Any, summary: Summary, run: dict[str, Any] | None = None) -> None:
     from rpdask.results.records import save_record
 
-    save_record(path, KIND, summary, run=run)
+    save_record(KIND, path, summary, run=run)

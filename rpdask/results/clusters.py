@@ -51,7 +51,7 @@ def save_model(
 
 
 def load_model(path: Any) -> Model:
-    return load_record(path, KIND, Model)
+    return load_record(KIND, Model, path)
 
 
 def load_clustering(stored: Location) -> tuple[Model, Totals | None, da.Array | None]:

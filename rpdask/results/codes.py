@@ -29,16 +29,8 @@ from rpdask.results.stores import (
 )
 
 CODES, DICTIONARY = "codes", "dictionary"
-
-
-def save_dictionary(
-    path: Any, dictionary: Dictionary, *, overwrite: bool = False, run: dict[str, Any] | None = None
-) -> None:
-    save_record(path, DICTIONARY, dictionary, overwrite=overwrite, run=run)
-
-
-def load_dictionary(path: Any) -> Dictionary:
-    return load_record(path, DICTIONARY, Dictionary)
+save_dictionary = partial(save_record, DICTIONARY)
+load_dictionary = partial(load_record, DICTIONARY, Dictionary)
 
 
 def write_codes(

@@ -16,13 +16,13 @@ Record = TypeVar("Record")
 
 
 def save_record(
-    path: Any, kind: str, record: Any, *, overwrite: bool = False, run: dict[str, Any] | None = None
+    kind: str, path: Any, record: Any, *, overwrite: bool = False, run: dict[str, Any] | None = None
 ) -> None:
     with staged_group(path, overwrite=overwrite) as group:
         seal(group, kind, {**write_record(group, record), "run": run or {}})
 
 
-def load_record(path: Any, kind: str, cls: type[Record]) -> Record:
+def load_record(kind: str, cls: type[Record], path: Any) -> Record:
     return read_record(open_result(path, kind), cls)
 
 

@@ -79,11 +79,16 @@ class Step:
     uses_cluster: ClassVar[bool] = True
     # The field that names a result to go on from, and that result's kind.
     goes_on_from: ClassVar[tuple[str, str]] = "", ""
+    # The field that names one more output, and how that may end.
+    also_writes: ClassVar[tuple[str, tuple[str, ...]]] = "", ()
 
     def __post_init__(self) -> None:
         suffixes = set(map(suffix_of, listed(self.output)))
         if not suffixes or suffixes - set(self.suffixes):
             raise ValueError(f"output must end in {' or '.join(self.suffixes)}")
+        name, endings = self.also_writes
+        if (path := getattr(self, name, None)) is not None and suffix_of(path) not in endings:
+            raise ValueError(f"{name} must end in {' or '.join(endings)}")
 
     @property
     def name(self) -> str:
@@ -147,7 +152,7 @@ class Step:
         return [self.locate(path) for path in self.paths()]
 
     def paths(self) -> list[str]:
-        return listed(self.output)
+        return [*listed(self.output), *filter(None, [getattr(self, self.also_writes[0], None)])]
 
 
 @dataclass(frozen=True, kw_only=True)

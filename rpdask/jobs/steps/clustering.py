@@ -86,14 +86,7 @@ class Storing(Step):
     centers: str | None = option("also write the centres to this .csv or .parquet table", None)
 
     suffixes: ClassVar[tuple[str, ...]] = (*_MODELS, *TABLES, ".tif", ".tiff")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.centers is not None and suffix_of(self.centers) not in TABLES:
-            raise ValueError(f"centers must end in {' or '.join(TABLES)}")
-
-    def paths(self) -> list[str]:
-        return [*super().paths(), *filter(None, [self.centers])]
+    also_writes = "centers", TABLES
 
     def writes(self, *suffixes: str) -> bool:
         return any(suffix_of(path) in suffixes for path in listed(self.output))

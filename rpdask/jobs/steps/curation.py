@@ -37,18 +37,14 @@ class Curating(Reading):
     on_invalid: OnInvalid = option("refuse or pass over rows with NaN or inf", "raise")
 
     suffixes = (*_ROWS, ".html")
+    also_writes = "survivors", _ROWS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.survivors is not None and suffix_of(self.survivors) not in _ROWS:
-            raise ValueError(f"survivors must end in {' or '.join(_ROWS)}")
         if self.weights is not None:
             raise ValueError(f"{self.name} takes no weights; to carry their column along, set keep")
         if self.keep and not set(map(suffix_of, self.paths())) & set(TABLES):
             raise ValueError("keep needs a .parquet or .csv output")
-
-    def paths(self) -> list[str]:
-        return [*super().paths(), *filter(None, [self.survivors])]
 
     def outputs(self, job: Job, data: "Dataset") -> "Outputs":
         from rpdask.operations.curation import Outputs
