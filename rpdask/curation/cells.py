@@ -11,7 +11,7 @@ from rpdask.clustering.passes.pilot import Plan, plan_from, taken_graph
 from rpdask.clustering.passes.sample import distinct
 from rpdask.clustering.search.groups import Groups, residuals
 from rpdask.clustering.search.partition import Partition
-from rpdask.clustering.settings import Lattice, Settings
+from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.curation.settings import SubsetSettings, invalid_row
 from rpdask.graphs.blocks import lone_task, map_rows, pick, shared
@@ -31,8 +31,7 @@ _SAMPLE = (2**13, 2**11, 2**15)
 _POOL, _UNIFORM = 2**14, 0.25
 # Beside as many principal ones.
 _RANDOM_DIRECTIONS = 32
-_LATTICE: Lattice = "leech"
-_PROJECTIONS = 4
+_HASHING = Settings(1, lattice="leech", n_projections=4, rare=True)
 # A cell for so many picked rows, within limits, while the pool has so many points for each.
 _ROWS_IN_A_CELL, _CELLS, _POINTS_IN_A_CELL = 2, (256, 1024), 20
 # Seeds are drawn by this power of their squared distance: between k-means++ and k-centres.
@@ -62,9 +61,7 @@ class Cells:
     @classmethod
     def find(cls, rows: da.Array, settings: SubsetSettings, picked: int, name: str) -> "Cells":
         """From one read, which hashes and counts every row."""
-        hashing = Settings(
-            1, settings.metric, _LATTICE, _PROJECTIONS, seed=settings.seed, rare=True
-        )
+        hashing = replace(_HASHING, metric=settings.metric, seed=settings.seed)
         sizes = Sizes.of(rows, [hashing])
         taken = taken_graph(rows, None, sizes.pilot_rows)
         pilot = lone_task("rpdask-plan", plan_from, taken, hashing, sizes)

@@ -55,9 +55,7 @@ def _folder_format(place: Location) -> str | None:
     if place.suffix == ".zarr":
         raise ValueError(f"{place} is not a complete Zarr store: it has no metadata")
     names = set() if place.fs.isfile(place.path) else {at.basename for at in place.children()}
-    marked = (
-        name for name, reader in FORMATS.items() if any(map(names.issuperset, reader.markers))
-    )
+    marked = (name for name in FORMATS if any(map(names.issuperset, FORMATS[name].markers)))
     return next(marked, None)
 
 

@@ -60,9 +60,8 @@ def _converted(field: Field, value: Any) -> Any:
         return _adapter(field).validate_python(value, strict=strict)
     except ValidationError as error:
         # The value itself is left out: it may be a credential.
-        wanted = (
-            e["msg"].removeprefix("Input should be ").split(", unable")[0] for e in error.errors()
-        )
+        messages = (each["msg"].removeprefix("Input should be ") for each in error.errors())
+        wanted = (message.split(", unable")[0] for message in messages)
         raise ValueError(f"{field.name} should be {' or '.join(dict.fromkeys(wanted))}") from None
 
 

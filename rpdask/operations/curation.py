@@ -89,9 +89,7 @@ class Dedup:
             return share
         rows, others, measures = zip(*pairs, strict=True)
         named = _names(self.data, rows), _names(self.against or self.data, others), measures
-        told = (
-            f"{row} for {other} ({measure:.4g})" for row, other, measure in zip(*named, strict=True)
-        )
+        told = map("{} for {} ({:.4g})".format, *named)
         return f"{share}, such as {' and '.join(told)}"
 
     def _run(self, search: Callable[..., Any]) -> Any:

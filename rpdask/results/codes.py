@@ -79,10 +79,8 @@ def _write_dense(
     tallies = pick("rpdask-tally", blocks, 0, object)
     codes = pick("rpdask-codes", blocks, 1, code_dtype(rows.dtype), solver.n_atoms)
     gaps = pick("rpdask-gaps", blocks, 2, np.float32)
-    writes = (
-        row_writes(group / "codes", codes, dataset, atom),
-        row_writes(group / "gaps", gaps, dataset),
-    )
+    writes = [row_writes(group / "codes", codes, dataset, atom)]
+    writes.append(row_writes(group / "gaps", gaps, dataset))
     tally = tree_reduce("rpdask-encode", tallies, Tally.merge)
     return compute("encode", tally, *writes, *more, rows=len(rows))[0].item()
 

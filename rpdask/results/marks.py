@@ -96,9 +96,8 @@ def _parquet_mark(file: Location) -> Any:
         footer = pq.read_metadata(stream)
     mark, names = json.loads(footer.metadata[KEY.encode()]), footer.schema.to_arrow_schema().names
     groups = map(footer.row_group, range(min(1, footer.num_row_groups)))
-    columns = [
-        group.column(i) for group in groups if group.num_rows for i in range(group.num_columns)
-    ]
+    filled = (group for group in groups if group.num_rows)
+    columns = [group.column(i) for group in filled for i in range(group.num_columns)]
     columns = [column for column in columns if column.physical_type != "BOOLEAN"]
     is_ours = all(c.has_dictionary_page == (c.path_in_schema == DICTIONARY_COLUMN) for c in columns)
     return mark if is_ours and mark.get("columns", names) == names else None

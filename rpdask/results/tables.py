@@ -93,9 +93,8 @@ class TableWriter:
         names = _apart([*columns, *features, *kept])
         own = slice(len(columns), len(columns) + len(features))
         names = names[: own.start] + names[own.stop :] + names[own]
-        vectors = [
-            None if v is None else with_row_chunks(v, sizes) for v in (only, *columns.values())
-        ]
+        given = only, *columns.values()
+        vectors = [None if v is None else with_row_chunks(v, sizes) for v in given]
         write = partial(_write_piece, self.pieces, make, names, groups)
         carried = extra.blocks(sizes) if extra and kept else None
         written = map_rows("rpdask-write", write, rows, carried, *vectors)

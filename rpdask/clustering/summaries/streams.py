@@ -150,9 +150,8 @@ def seen_rows(rows: da.Array, earlier: Sequence[str]) -> tuple[int, str]:
     ends = np.unique(np.minimum([len(rows), *map(row_count, earlier)], len(rows)))
     parts = map_rows("rpdask-digest", _sums_before, rows, shared(ends, "rpdask-rows"))
     (sums,) = compute("digest", tree_reduce("rpdask-digest", parts, sum), rows=len(rows))
-    digests = {
-        int(end): f"{end}:{total:016x}" for end, total in zip(ends, sums.item(), strict=True)
-    }
+    totals = zip(ends.tolist(), sums.item(), strict=True)
+    digests = {end: f"{end}:{total:016x}" for end, total in totals}
     seen = max((end for end, digest in digests.items() if digest in earlier), default=0)
     return seen, digests[len(rows)]
 

@@ -158,9 +158,8 @@ def _csr_part(group: Any, name: str, path: str, part_at: PartAt) -> Part:
     if _encoding(group) == "csc_matrix":
         raise ValueError(f"{name} is stored by columns (CSC); store it as CSR to read it by rows")
     shape = tuple(int(length) for length in group.attrs["shape"])
-    data, indices, indptr = (
-        part_at(posixpath.join(path, key), -1)[0] for key in ("data", "indices", "indptr")
-    )
+    paths = (posixpath.join(path, key) for key in ("data", "indices", "indptr"))
+    data, indices, indptr = (part_at(each, -1)[0] for each in paths)
     if indptr.shape != (shape[0] + 1,):
         raise ValueError(f"{name} states {shape[0]} rows, but its indptr has shape {indptr.shape}")
     read = partial(_read_csr, data.read, indices.read, indptr.read, shape[1])

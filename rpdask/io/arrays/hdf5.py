@@ -159,9 +159,8 @@ def _refuse_absent_chunks(array: h5py.Dataset, name: str, feature_axis: int | No
         found = missing.chunks_per_run((chunk_counts(corner, chunk) for corner in corners), axis)
         # Unlike Zarr, HDF5 stores every chunk that was written, so none may be absent.
         needed = 1 if axis is None else counts[axis]
-        missing.refuse_absent_rows(
-            name, shape, chunk, axis, lambda run: found[run] == needed, "chunks were never written"
-        )
+        fault = "chunks were never written"
+        missing.refuse_absent_rows(name, shape, chunk, axis, lambda i: found[i] == needed, fault)
 
 
 def _refuse_lost_sources(array: h5py.Dataset, name: str, gaps_are_missing: bool) -> None:

@@ -179,9 +179,8 @@ class Fragments(Table):
     def _sample(self, names: list[str]) -> dict[str, pa.Array]:
         found: dict[str, pa.Array] = {}
         for fragment, rows in self.spans:
-            wanted = [
-                n for n in names if n not in found and fragment.schema.field(n).type != pa.null()
-            ]
+            absent = (name for name in names if name not in found)
+            wanted = [name for name in absent if fragment.schema.field(name).type != pa.null()]
             with reading(fragment.name):
                 batches = fragment.read(wanted, rows, SAMPLE_ROWS) if wanted else ()
                 for batch in gathered(batches, SAMPLE_ROWS):

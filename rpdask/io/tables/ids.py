@@ -72,9 +72,8 @@ def _are_whole(values: np.ndarray) -> np.ndarray:
 def to_ids(dtype: np.dtype, table: pa.Table) -> np.ndarray:
     """As text, a null is empty, and the levels of an index read as Python prints a tuple."""
     if table.num_columns > 1:
-        levels = (
-            c if pa.types.is_integer(c.type) else as_text(c) for c in map(plain, table.columns)
-        )
+        columns = map(plain, table.columns)
+        levels = (c if pa.types.is_integer(c.type) else as_text(c) for c in columns)
         rows = zip(*(level.to_pylist() for level in levels), strict=True)
         return np.array(list(map(str, rows)), object)
     if dtype.kind == "O":

@@ -103,9 +103,8 @@ def _records(lines: list[str], delimiter: str, limit: int | None = None) -> list
 
 
 def _usual_width(records: list[_Record]) -> int:
-    counts = Counter(
-        len(record.cells) for record in records if any(map(_has_numbers, record.cells))
-    )
+    numeric = (record for record in records if any(map(_has_numbers, record.cells)))
+    counts = Counter(len(record.cells) for record in numeric)
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
