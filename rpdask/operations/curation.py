@@ -28,6 +28,7 @@ from rpdask.operations.running import Needs, require_columns, running
 _MOST_COPIED, _SHOWN_ROWS = 15, 24
 # Examples in a line of the summary, and the length of their texts.
 _TOLD_PAIRS, _TOLD_CHARACTERS = 2, 60
+_Write = Callable[[Any], None]
 
 
 def duplicate_needs(rows: da.Array) -> Needs:
@@ -219,13 +220,7 @@ class Outputs:
 
         self._store(data, is_picked, table, group)
 
-    def _store(
-        self,
-        data: Dataset,
-        survives: np.ndarray,
-        table: Callable[..., None],
-        group: Callable[..., None],
-    ) -> None:
+    def _store(self, data: Dataset, survives: np.ndarray, table: _Write, group: _Write) -> None:
         from rpdask.results.curation import write_survivors
 
         if self.survivors:

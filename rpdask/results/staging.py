@@ -10,7 +10,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -192,10 +192,13 @@ def _local_lock(output: Output) -> Iterator[None]:
     work = Path(output.work.path)
     made = [work, *(folder for folder in work.parents if not folder.exists())]
     with ExitStack() as held:
-        held.callback(_remove_empty, made)
+        held.callback(_remove_all, os.rmdir, made)
         try:
             work.mkdir(parents=True, exist_ok=True)
-            held.enter_context(_system_lock(work / "lock"))
+            lock = locket.lock_file(str(work / "lock"), timeout=0)
+            lock.acquire()  # The system lifts it if the run is killed.
+            held.callback(_remove_all, os.unlink, [work / "lock"])
+            held.callback(lock.release)
         except locket.LockError:
             raise FileExistsError(f"{output} is being written by another run") from None
         except OSError as error:
@@ -206,23 +209,10 @@ def _local_lock(output: Output) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _system_lock(path: Path) -> Iterator[None]:
-    """The system lifts it if the run is killed."""
-    lock = locket.lock_file(str(path), timeout=0)
-    lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-        with suppress(OSError):
-            path.unlink()
-
-
-def _remove_empty(folders: list[Path]) -> None:
-    with suppress(OSError):  # Those that hold checkpoints or the result stay.
-        for folder in folders:
-            folder.rmdir()
+def _remove_all(remove: Callable[[Path], None], paths: list[Path]) -> None:
+    with suppress(OSError):  # Folders that hold checkpoints or the result stay.
+        for path in paths:
+            remove(path)
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from math import prod
 from typing import Any
 from uuid import uuid4
@@ -24,17 +24,13 @@ from rpdask.results.staging import location_of, staged
 VECTOR_ROWS = 2**19
 
 
-@contextmanager
-def staged_group(
-    path: Any, *, overwrite: bool = False, inputs: Iterable[Any] = ()
-) -> Iterator[Location]:
+def staged_group(path: Any, **options: Any) -> AbstractContextManager[Location]:
     """As `staged`, for a Zarr group. End the block with `seal`."""
     target = location_of(path)
     is_other = target.suffix in (".csv", ".parquet", ".mat", ".tif", ".tiff")
     if is_other or not (target.local or target.suffix == ".zarr"):
         raise ValueError(f"{target}: this result is a Zarr group, so end its name with .zarr")
-    with staged(path, overwrite=overwrite, inputs=inputs) as group:
-        yield group
+    return staged(path, **options)
 
 
 def create_array(
