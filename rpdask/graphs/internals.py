@@ -40,7 +40,8 @@ def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
     # Dask names a fused chain after all its members, and points to it from the old key. Undoing
     # that keeps names readable and saves a scheduler round trip for every block.
     for key, task in list(graph.items()):
-        if isinstance(task, Alias) and _is_chain_to(key, graph.get(task.target)):
+        target = graph.get(task.target) if isinstance(task, Alias) else None
+        if isinstance(target, Task) and target.has_subgraph() and target.args[1] == key:
             graph[key] = graph.pop(task.target).substitute({}, key=key)
     _fuse_sources(graph, keys)
     return graph
@@ -93,10 +94,6 @@ def is_ours(key: Any) -> bool:
 def is_own_block(block: Any, key: Any) -> bool:
     """A block in the position of the task `key`, unlike a constant that all tasks share."""
     return isinstance(block, tuple) and block[1:2] == key[1:2]
-
-
-def _is_chain_to(key: Key, task: Any) -> bool:
-    return isinstance(task, Task) and task.has_subgraph() and task.args[1] == key
 
 
 def recast(task: Task, kind: type[AnyTask]) -> AnyTask:

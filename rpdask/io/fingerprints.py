@@ -107,14 +107,11 @@ def _members(location: Location) -> Iterator[tuple[str, Stamp]]:
     stamps = list(_local(location.path, set(), True) if location.local else _remote(location))
     below = [path.removeprefix(location.path).lstrip("/") for path, _ in stamps]
     # A chunk that a Zarr array gains changes its values.
-    is_array = ".zarray" in below or ("zarr.json" in below and not _has_nodes(below))
+    has_nodes = any(path.endswith("/zarr.json") for path in below)
+    is_array = ".zarray" in below or ("zarr.json" in below and not has_nodes)
     for path, stamp in zip(below, stamps, strict=True):
         if not any(name[:1] == "." and name[1:2] != "z" for name in path.split("/")):
             yield "" if is_array else path.partition("/")[0], stamp
-
-
-def _has_nodes(paths: list[str]) -> bool:
-    return any(path.endswith("/zarr.json") for path in paths)
 
 
 def _local(path: str, above: set[str], is_named: bool = False) -> Iterator[Stamp]:

@@ -6,6 +6,7 @@ Places are in per cent of the plot, so that a chart takes any width and its text
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -116,8 +117,6 @@ def render(template: str, **values: Any) -> Markup:
 
 @cache
 def _templates() -> jinja2.Environment:
-    from importlib.util import find_spec
-
     dask_pages = Path(find_spec("distributed").origin).parent / "http"  # type: ignore
     folders = [folder / "templates" for folder in (Path(__file__).parent, dask_pages)]
     loader = jinja2.FileSystemLoader(folders)

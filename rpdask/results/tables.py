@@ -53,7 +53,7 @@ class TableWriter:
         # Kept columns may be long texts, so their pieces stay short.
         sizes = rows.chunks[0] if self.dataset.extra else tuple(joined(rows.chunks[0], VECTOR_ROWS))
         no_rows = da.empty((len(rows), 1), chunks=(sizes, 1), dtype=bool)
-        return self.spill(_without_features, no_rows, columns, [], only)
+        return self.spill(None, no_rows, columns, [], only)
 
     def feature_names(self) -> list[str]:
         """For a column each."""
@@ -79,7 +79,7 @@ class TableWriter:
 
     def spill(
         self,
-        make: Callable[..., pa.Table],
+        make: Callable[..., pa.Table] | None,
         rows: da.Array,
         columns: dict[str, da.Array],
         features: list[str],
@@ -130,7 +130,7 @@ def _apart(names: list[str]) -> list[str]:
 
 def _write_piece(
     folder: Location,
-    make: Callable[..., pa.Table],
+    make: Callable[..., pa.Table] | None,
     names: list[str],
     groups: int,
     start: int,
@@ -143,15 +143,11 @@ def _write_piece(
     table = pa.table(arrays, names[: len(arrays)])
     if only is not None:
         table, rows = table.filter(only), rows[only]
-    table = make(table, rows).rename_columns(names)
+    table = (make(table, rows) if make else table).rename_columns(names)
     require_shared(folder)
     with (folder / f"{start:020}").open("wb") as stream:
         group_rows = max(1, -(-len(table) // groups))
         pq.write_table(table, stream, group_rows, use_dictionary=False, compression="none")
-
-
-def _without_features(table: pa.Table, rows: Any) -> pa.Table:
-    return table
 
 
 def with_features(is_spread: bool, table: pa.Table, rows: Any) -> pa.Table:
