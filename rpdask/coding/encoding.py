@@ -10,9 +10,10 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from rpdask.coding.codes import Codes, Tally, code_dtype
+from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.signals import masked
 from rpdask.coding.solvers.base import TILE_VALUES, Rows, Solver
+from rpdask.coding.tally import Tally
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.blocks import map_rows, shared
 from rpdask.graphs.executor import in_process

@@ -10,13 +10,14 @@ import numpy as np
 from rpdask.clustering.model import Model
 from rpdask.clustering.settings import Settings
 from rpdask.coding import encoding
-from rpdask.coding.codes import Tally, code_dtype
+from rpdask.coding.codes import code_dtype
 from rpdask.coding.learning import batches, learner
 from rpdask.coding.learning.learner import Dictionary
 from rpdask.coding.settings import LearningSettings
 from rpdask.coding.signals import invalid_rows
 from rpdask.coding.solvers import Solver
 from rpdask.coding.solvers.base import solver_bytes
+from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import in_process
 from rpdask.graphs.run import compute
 from rpdask.io import Dataset, open_dataset

@@ -7,10 +7,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.coding.codes import Codes, Tally, code_dtype
+from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.encoding import map_codes, spread
 from rpdask.coding.learning.learner import Dictionary
 from rpdask.coding.solvers import Solver
+from rpdask.coding.tally import Tally
 from rpdask.graphs.blocks import pick, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset

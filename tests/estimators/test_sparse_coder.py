@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rpdask import RPHash, SparseCoder
-from rpdask.coding.codes import ConvergenceWarning
+from rpdask.coding.tally import ConvergenceWarning
 from tests.coding.reference import assert_optimal, objectives, problem
 
 ATOMS, SIGNALS = problem()

@@ -6,9 +6,9 @@ import zarr
 from anndata.io import read_elem
 
 from rpdask import SparseCoder
-from rpdask.coding.codes import ConvergenceWarning
 from rpdask.coding.settings import CodingSettings
 from rpdask.coding.solvers import Lasso
+from rpdask.coding.tally import ConvergenceWarning
 from rpdask.io import open_dataset
 from rpdask.results.codes import write_codes
 from rpdask.results.marks import kind_of

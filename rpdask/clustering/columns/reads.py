@@ -119,5 +119,5 @@ def _search_rescaled(counted: Counted, measured: ColumnScale, facts: Any) -> lis
     sample = replace(counted.sample, points=tile.standard, norms=tile.norms)
     counted = counted._replace(sample=sample)
     searches = search_sample(counted, plan, asked, scaled_centres(init, scale, asked[0]))
-    measures = {"weight": scale.weight, "middles": scale.middles, "deviations": scale.deviations}
-    return [_Rescaled(**vars(found) | measures) for found in searches]
+    measures = {name: getattr(scale, name) for name in ("weight", "middles", "deviations")}
+    return [_Rescaled(**vars(found), **measures) for found in searches]

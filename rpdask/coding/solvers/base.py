@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.coding.codes import Codes, Tally, code_dtype
+from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.settings import CodingSettings
 from rpdask.coding.signals import invalid_rows
 from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
+from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import each, process_threads, threads
 from rpdask.kernels.coding.layout import Problem, make_workspace
 from rpdask.kernels.jit import frozen

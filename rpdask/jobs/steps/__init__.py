@@ -7,18 +7,6 @@ from rpdask.jobs.steps.curation import Dedup, Select
 from rpdask.jobs.steps.report import Report
 from rpdask.jobs.steps.rows import Convert, Generate
 
-_ALL = (
-    Cluster,
-    Predict,
-    Stream,
-    Summarize,
-    Merge,
-    Dedup,
-    Select,
-    Report,
-    Learn,
-    Encode,
-    Convert,
-    Generate,
-)
+_CLUSTERING = (Cluster, Predict, Stream, Summarize, Merge)
+_ALL = (*_CLUSTERING, Dedup, Select, Report, Learn, Encode, Convert, Generate)
 STEPS: dict[str, type[Step]] = {step.__name__.lower(): step for step in _ALL}
