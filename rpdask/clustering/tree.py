@@ -5,7 +5,7 @@ import numpy as np
 from rpdask.clustering.model import Model
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.ward import ward
-from rpdask.nearest.scaling import Scaler
+from rpdask.nearest.scaling import Scaler, as_floats, squared_lengths
 
 # Up to this many clusters every pair is compared; past it, neighbours only.
 _EXACT = 1024
@@ -29,7 +29,24 @@ def linkage(model: Model) -> np.ndarray:
 
 def inertia_curve(model: Model) -> np.ndarray:
     """Entry k - 1 is the inertia of the tree cut at k, which a fit at that k can only lower."""
-    return (model.masses @ model.radii**2 + np.append(0, _merges(model)[1]).cumsum())[::-1]
+    pairs, added = _merges(model)
+    if model.settings.metric == "cosine":
+        added = _added_on_the_sphere(model, pairs)
+    return (model.masses @ model.radii**2 + np.append(0, added).cumsum())[::-1]
+
+
+def _added_on_the_sphere(model: Model, pairs: np.ndarray) -> np.ndarray:
+    """Around a centre of length 1, the error is 2 (weight - length of the rows' sum)."""
+    centres, added = as_floats(model.scaled_centers.astype(np.float64), True), np.zeros(len(pairs))
+    lengths = model.masses * (1 - model.radii**2 / 2)
+    for step, (kept, absorbed) in enumerate(pairs.tolist()):
+        ends, parts = centres[[kept, absorbed]], lengths[[kept, absorbed]]
+        lengths[kept] = np.linalg.norm(total := parts @ ends)
+        if lengths[kept]:
+            centres[kept] = total / lengths[kept]
+        # From the differences, since the lengths would cancel where the centres are close.
+        added[step] = parts @ squared_lengths(ends - centres[kept])
+    return added
 
 
 def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:

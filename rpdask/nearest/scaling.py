@@ -12,6 +12,8 @@ from rpdask.nearest.sparse import csr
 
 # Enough rows for medians that need only be roughly right.
 _MEDIAN_ROWS = 127
+# Past this or its inverse, float64 cannot hold the squares of distances.
+_WIDEST = 1e150
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ class Scaler:
         reaches = reaches[reaches > 0]
         typical = reaches[(len(reaches) - 1) // 2] if len(reaches) else np.abs(origin).max()
         return cls(origin.astype(np.float64), 0.5 / power_of_two_near(typical), cosine)
+
+    def require_squares(self) -> None:
+        if not 1 / _WIDEST < self.scale < _WIDEST:
+            raise ValueError(
+                f"the rows differ by about {1 / self.scale:.0e}, whose square float64 cannot "
+                "hold; set scale, or change their unit"
+            )
 
     def on(self, columns: np.ndarray) -> "Scaler":
         """For rows that hold these columns only. With none named, they hold all."""

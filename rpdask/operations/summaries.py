@@ -1,6 +1,5 @@
 """Clustering by way of summaries: separate sites, and streams."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.clustering.summaries import sites, streams
 from rpdask.io import Dataset
 from rpdask.io.location import Location
+from rpdask.io.opening import is_path
 from rpdask.operations.continuing import Start, centres_of, with_changes
 from rpdask.operations.running import Needs, require_columns, running
 
@@ -58,10 +58,12 @@ def merge(summaries: list[Summary], settings: Settings, start: Start = None) -> 
     return with_changes(sites.merge(summaries, settings, centres_of(start)), start)
 
 
-def load_summaries(sources: Iterable[Any]) -> list[Summary]:
-    """From objects, paths and globs. A site that two paths name counts once."""
+def load_summaries(sources: Any) -> list[Summary]:
+    """From one or more objects, paths and globs. A site that two paths name counts once."""
     from rpdask.results.records import load_record
 
+    if isinstance(sources, Summary) or is_path(sources):
+        sources = [sources]
     found: dict[Any, Summary] = {}
     for number, source in enumerate(sources):
         if isinstance(source, Summary):
