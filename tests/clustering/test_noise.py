@@ -49,3 +49,31 @@ def test_a_score_is_the_distance_in_radii():
     assert np.mean(model.outlier_scores(rows) ** 2) == pytest.approx(1, rel=1e-3)
     assert model.outlier_scores(rows[:1] + 3) > 10
     assert model.predict(rows[:1] + 3) >= 0
+
+
+@pytest.mark.parametrize(("d", "wide"), [(2, 2), (3, 3), (20, 20), (100, 5)])
+def test_merges_and_streams_flag_far_rows_alone(d, wide):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2000, d)) * np.where(np.arange(d) < wide, 1, 0.05)
+    rows[:, 0] += 25 * rng.integers(4, size=2000)
+    stream = RPHash(4, outliers=True, random_state=0)
+    for batch in np.split(rows, 4):
+        stream.partial_fit(batch)
+    sites = [RPHash(4, random_state=0).summarize(part) for part in np.split(rows, 2)]
+    for model in (stream, RPHash(4, outliers=True, random_state=0).merge(sites)):
+        assert (model.predict(rows) == -1).mean() <= 0.01
+        assert (model.predict(rows + 16 * np.eye(d)[1]) == -1).all()
+
+
+@pytest.mark.filterwarnings("ignore:found only")
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("distinct", [1, 7])
+def test_equal_rows_are_no_outliers(method, metric, distinct):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(distinct, 5))[rng.integers(distinct, size=600)]
+    if metric == "cosine":
+        rows *= np.arange(1, 601)[:, None]
+    model = getattr(RPHash(12, metric=metric, outliers=True, random_state=0), method)(rows)
+    assert (model.labels_ >= 0).all()
+    assert model.predict(rows[:1] + 0.01).tolist() == [-1]

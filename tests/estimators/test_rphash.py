@@ -112,6 +112,30 @@ def test_the_tree_is_scipys_ward_and_the_curve_its_error():
     assert model.inertia_curve_[7] == pytest.approx(error)
 
 
+def test_the_curve_under_cosine_is_around_centres_of_length_one():
+    rows = ROWS[::10] / np.linalg.norm(ROWS[::10], axis=1, keepdims=True).astype(np.float64)
+    model = RPHash(12, metric="cosine", random_state=0).fit(rows)
+    for k in (1, 3, 12):
+        cut = hierarchy.fcluster(model.linkage_, k, "maxclust")[model.labels_]
+        length = sum(np.linalg.norm(rows[cut == label].sum(axis=0)) for label in set(cut))
+        assert model.inertia_curve_[k - 1] == pytest.approx(2 * (len(rows) - length), 1e-4)
+
+
+def test_merge_takes_one_summary_or_one_glob(tmp_path):
+    made = [RPHash(2).summarize(ROWS[:100], path=tmp_path / f"{site}.zarr") for site in "ab"]
+    assert RPHash(2).merge(made[0]).cluster_sizes_.sum() == 100
+    assert RPHash(2).merge(f"{tmp_path}/*.zarr").cluster_sizes_.sum() == 200
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_rows_whose_squares_float64_cannot_hold_need_a_scale(method, unit):
+    rows = ROWS[::50].astype(np.float64) * unit
+    with pytest.raises(ValueError, match="set scale"):
+        getattr(RPHash(8), method)(rows)
+    assert getattr(RPHash(8, scale="standard"), method)(rows).cluster_sizes_.all()
+
+
 def test_a_saved_or_pickled_model_is_the_same_model(tmp_path, client):
     model = RPHash(8, metric="cosine", lattice="bw16", random_state=3).fit(da.from_array(ROWS))
     model.save(tmp_path / "model.zarr")

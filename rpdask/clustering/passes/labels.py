@@ -10,7 +10,7 @@ import numpy as np
 from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.passes.validity import invalid_row, require_width, tile_weights
-from rpdask.clustering.search.noise import score_radii
+from rpdask.clustering.search.noise import model_radii
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
 from rpdask.graphs.executor import over, threads
@@ -66,7 +66,7 @@ class Labeller:
         if rows is not None and is_wide_sparse(rows._meta, centres.shape[1]):
             centres, columns = on_used_columns(centres)
         self.centres = Centres(centres, model.settings.metric == "cosine", columns)
-        self.radii = score_radii(model.radii, model.masses)
+        self.radii = model_radii(centres, model.radii, model.masses, self.centres.cosine)
         self.outlier_limit, self._divisors = model.outlier_limit, model.divisors
         self._is_exact = model.settings.exact_labels or not self.centres.is_grouped
         self._checked_share = (

@@ -15,7 +15,7 @@ from rpdask.clustering.passes.pilot import Plan, Sampling, plan_from, taken_grap
 from rpdask.clustering.passes.sample import BY_DENSITY
 from rpdask.clustering.passes.search import SampleCentres, require_rows, search_sample
 from rpdask.clustering.passes.sums import Assigner, sums_graph
-from rpdask.clustering.search.noise import score_radii
+from rpdask.clustering.search.noise import SUM_ROUNDING, score_radii
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.graphs.blocks import lone_task, shared
@@ -78,6 +78,7 @@ class Reads:
 
     def fit(self, init: np.ndarray | None = None, thorough: bool = True) -> list[Fitted]:
         """The clusters for each k. Unless `thorough`, a small shortfall is put up with."""
+        self.plan.scaler.require_squares()
         if self.asked[0].rare:
             self._count_first()
         searches, init = self._first_search(init)
@@ -148,6 +149,7 @@ class Reads:
             centres = self._at(clusters.means, clusters.columns)
             if settings.outliers:
                 radii = np.sqrt(clusters.errors / clusters.masses.clip(1e-300)) * plan.scaler.scale
+                radii += SUM_ROUNDING * np.linalg.norm(plan.scaler.origin * plan.scaler.scale)
                 limits = (found.outlier_limit * score_radii(radii, clusters.masses)) ** 2
                 centres = replace(centres, noise_limits=limits)
             (clusters,) = self._sums(plan, [centres], [len(clusters)])

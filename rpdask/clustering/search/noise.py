@@ -15,6 +15,8 @@ from rpdask.nearest.scaling import squared_lengths
 _ROW_LIMIT = 3.5
 # Radii within this factor of each other are alike.
 _ALIKE = 1.08
+# So are those that differ by less than this over the root of (points x columns), as by chance.
+_CHANCE = 4
 # A cluster needs this many rows before its own radius is trusted.
 _FEW_ROWS = 4
 # Points come in a scrambled order, so this many of the first are a fair sample.
@@ -31,6 +33,8 @@ _COVERS = 1.25
 _OFF_CENTRE = 0.3
 # Trimming ends when a step finds less than this share of noise, or after so many steps.
 _CLEAN, _MOST_TRIMS = 0.005, 6
+# Rounding moves a value by less than this share in float32, and a long sum's mean in float64.
+_ROUNDING, SUM_ROUNDING = 2.0**-22, 2.0**-40
 
 
 def score_radii(radii: np.ndarray, masses: np.ndarray) -> np.ndarray:
@@ -39,21 +43,54 @@ def score_radii(radii: np.ndarray, masses: np.ndarray) -> np.ndarray:
     return np.maximum(radii, 0.1 * usual or np.finfo(np.float32).tiny)
 
 
+def model_radii(
+    centres: np.ndarray, radii: np.ndarray, masses: np.ndarray, cosine: bool
+) -> np.ndarray:
+    """`score_radii`, but equal rows are never outliers because their centre was rounded."""
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt(np.einsum("ij,ij->i", centres, centres, dtype=np.float64))
+        middle = centres[np.argsort(lengths)[(len(centres) - 1) // 2]].astype(np.float64)
+        gaps = np.array([np.linalg.norm(centre - middle) for centre in centres])
+    # The search works in float32, around an origin among the centres.
+    blur = _ROUNDING * (gaps + np.median(gaps) + cosine)
+    least = blur + lengths * (_ROUNDING if centres.dtype == np.float32 else SUM_ROUNDING)
+    return np.maximum(score_radii(radii, masses), np.where(radii <= blur, least, 0))
+
+
 def radii_of(partition: Any) -> np.ndarray:
     return score_radii(np.sqrt(partition.errors / partition.masses), partition.masses)
 
 
-def outlier_limit(partition: Any) -> float:
+def outlier_limit(partition: Any, of_groups: bool = False) -> float:
     """The score, distance over radius, that ordinary rows stay under.
 
     The power 2/3 makes a Gaussian cluster's scores normal in any dimension (Wilson and Hilferty,
-    1931). Their spread is read from the lower half, which outliers cannot touch.
+    1931). Their spread is read from the lower half, which outliers cannot touch. With
+    `of_groups` the points stand for many rows each, whose scores spread more than theirs.
     """
     some = slice(_FAIR)
     squares = partition.residuals[some] + partition.points.errors[some] / partition.weights[some]
     roots = np.cbrt(squares / radii_of(partition)[partition.labels[some]] ** 2)
     low, middle = (_quantile(roots, partition.weights[some], share) for share in (0.159, 0.5))
-    return max(middle + _ROW_LIMIT * (middle - low), _ALIKE) ** 1.5
+    deviation = middle - low
+    if of_groups:
+        # Of a row's squared distance about its group's mean one, relatively, were groups Gaussian.
+        variances = 2 * (1 - (partition.residuals[some] / squares.clip(1e-300)) ** 2)
+        variances *= (squares > 0) / _dimensions(partition, some)
+        within = np.average(variances, weights=partition.weights[some])
+        deviation = np.hypot(deviation, middle * np.sqrt(within) / 3)
+    return float(max(middle + _ROW_LIMIT * deviation, _ALIKE) ** 1.5)
+
+
+def _dimensions(partition: Any, some: slice) -> float:
+    """How many the clusters spread in. In d, the cosine of two directions has variance 1 / d."""
+    order, _ = members_of(partition.labels[some])
+    order = order[partition.residuals[order] > 0]
+    labels = partition.labels[order]
+    offsets = partition.points.means[order] - partition.means[labels]
+    offsets = offsets / np.sqrt(partition.residuals[order])[:, None]
+    cosines = np.einsum("ij,ij->i", offsets[1:], offsets[:-1])[labels[1:] == labels[:-1]]
+    return 1 / max(cosines.var() if len(cosines) else 0, 1 / offsets.shape[1])
 
 
 def without_noise(
@@ -80,10 +117,11 @@ def without_noise(
     return partition
 
 
-def inliers(points: Groups, partition: Any) -> tuple[np.ndarray, np.ndarray]:
+def inliers(points: Groups, partition: Any, of_groups: bool = False) -> tuple[Any, np.ndarray]:
     """Each point's nearest cluster, and whether it lies within that cluster's reach."""
     labels, squares = Centres(partition.means).near(points.means)
-    return labels, squares <= ((outlier_limit(partition) * radii_of(partition)) ** 2)[labels]
+    reaches = outlier_limit(partition, of_groups) * radii_of(partition)
+    return labels, squares <= (reaches**2)[labels]
 
 
 def _noise_cells(partition: Partition, k: int) -> np.ndarray:
@@ -103,7 +141,9 @@ def _noise_cells(partition: Partition, k: int) -> np.ndarray:
     is_noise = cell_radii > _MUCH_WIDER * _quantile(radii, masses, 0.5)
     is_noise &= things.masses < masses.sum() / 2
     for thing in np.flatnonzero(things.masses < masses.sum() / 2):
-        tighter = (radii * _ALIKE < cell_radii[thing]) & ~is_lone & (labels != thing)
+        values = np.minimum(counts, counts[labels == thing].sum()) * partition.means.shape[1]
+        alike = np.maximum(_ALIKE, 1 + _CHANCE / np.sqrt(values))
+        tighter = (radii * alike < cell_radii[thing]) & ~is_lone & (labels != thing)
         covered = squared_lengths(partition.means - things.means[thing]) < _COVERS * squares[thing]
         if (tighter & covered).any():
             is_noise[thing] = True

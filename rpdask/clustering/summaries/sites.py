@@ -135,6 +135,7 @@ class Clustered:
             self._columns = np.union1d(np.flatnonzero(groups.means.any(axis=0)), [0])
             groups = replace(groups, means=np.take(groups.means, self._columns, axis=1))
         self.settings, self.scaler = settings, Scaler.around(groups.means)
+        self.scaler.require_squares()
         self.order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
         self._unit = power_of_two_near(float(np.median(groups.masses)))
         scaled = Groups(groups.means, groups.masses / self._unit, groups.errors / self._unit)
@@ -185,7 +186,7 @@ def merge(
         settings,
         clusters,
         np.float64,
-        outlier_limit=outlier_limit(made.solution.partition),
+        outlier_limit=outlier_limit(made.solution.partition, of_groups=True),
         rounds=made.search.rounds,
         round_errors=np.array(made.search.errors) / squared_scale,
         error_curve=made.solution.curve / squared_scale,

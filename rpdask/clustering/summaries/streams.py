@@ -118,7 +118,7 @@ def _numbers(made: Clustered, earlier: np.ndarray) -> tuple[np.ndarray, bool]:
         partition = made.search.adjust(start, settings.n_clusters, swap=True)
     labels = partition.labels
     if settings.outliers:
-        labels, is_inlier = inliers(points, partition)
+        labels, is_inlier = inliers(points, partition, of_groups=True)
         labels[~is_inlier] = -1
     if before is None:
         return labels.astype(np.int64), is_clear
