@@ -12,6 +12,7 @@ from rpdask.clustering.summaries.streams import row_count, seen_rows
 from rpdask.io import Dataset, open_dataset
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
+from rpdask.io.opening import is_path
 from rpdask.operations.running import Needs, running
 
 Start = Model | np.ndarray | None
@@ -34,10 +35,23 @@ def start_of(init: Any, columns: list[str] | None = None) -> Start:
 
     if isinstance(init := loaded(init), Model):
         return init
-    is_named = columns and not isinstance(init, np.ndarray | Dictionary)
-    if is_named and set(columns or ()) <= set(open_dataset(init).columns or ()):
-        init = open_dataset(init, columns=columns)
+    may_have_names = not isinstance(init, Dictionary) and (
+        is_path(init) or hasattr(init, "columns")
+    )
+    if may_have_names and (present := open_dataset(init).columns):
+        init = open_dataset(init, columns=_centre_columns(present, columns))
     return atoms_of(init, "init")
+
+
+def _centre_columns(present: list[str], features: list[str] | None) -> list[str] | None:
+    """Which of a table's columns hold these features. None where all do, in their order."""
+    if [name.removesuffix("_") for name in present[:2]] != ["label", "size"]:
+        return features if features and set(features) <= set(present) else None
+    is_numbered = all(name == f"x{i}" for i, name in enumerate(present[2:]))
+    if not features or (is_numbered and features[0] not in present):
+        return present[2:]
+    # CSV guards a name that a spreadsheet would run.
+    return [f"'{name}" if f"'{name}" in present else name for name in features]
 
 
 def centres_of(start: Start) -> np.ndarray | None:

@@ -225,7 +225,8 @@ def _inert(column: Any) -> Any:
 def write_centres(path: Any, model: Model, sizes: np.ndarray) -> None:
     """A line for each centre, in the rows' own units and under their column names."""
     count, width = model.centers.shape
-    names = model.columns or [f"x{i}" for i in range(width)]
+    names = model.columns or []  # A column of vectors is one name for many features.
+    names = names if len(names) == width else [f"x{i}" for i in range(width)]
     names = [*apart_from(names, "label", "size"), *names]
     columns = [np.arange(count, dtype=np.int32), sizes, *model.centers.T]
     table = pa.table(list(map(_as_arrow, columns)), names)

@@ -84,3 +84,19 @@ def test_a_list_of_k_ends_with_a_table(rpdask, table, capfd):
 )
 def test_refusals(refusal, blobs, line, message):
     assert message in refusal(line)
+
+
+@pytest.mark.parametrize("form", ["vectors", "array", "odd names"])
+def test_init_takes_back_the_centres_of_any_input(rpdask, table, form):
+    source, names = "t.parquet", ["x0", "x1", "x2"]
+    if form == "vectors":
+        pd.DataFrame({"embedding": list(table.to_numpy())}).to_parquet(source)
+    elif form == "array":
+        np.save(source := "t.npy", table)
+    else:
+        table.set_axis(["-x", "label", "z_id"], axis=1).to_parquet(source)
+        source, names = "t.parquet --columns=-x,label,z_id", ["'-x", "label", "z_id"]
+    line = f"cluster {source} -k 5 --scale standard --no-labels"
+    rpdask(f"{line} -o m.zarr --centers c.csv")
+    np.testing.assert_allclose(pd.read_csv("c.csv")[names], load("m.zarr").cluster_centers_)
+    assert rpdask(f"{line} --init c.csv -o again.zarr")["moved"] == []
