@@ -269,7 +269,8 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
     def _hold(
         self, model: Model, totals: Totals | None = None, labels: KeptLabels | None = None
     ) -> "RPHash":
-        self._model, self._totals, self._labels = model, totals, labels or KeptLabels()
+        self._model, self._labels = model, labels or KeptLabels()
+        self._totals = totals if model.stream is None else None  # A stream's are of one batch.
         # A list, so that filling it on first use changes no attribute.
         self._labellers: list[tuple[np.ndarray, labelling.Labeller]] = []
         self._set_features(model.centers.shape[1], model.columns)

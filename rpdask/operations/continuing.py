@@ -8,7 +8,7 @@ import numpy as np
 from rpdask.clustering.changes import changes
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
-from rpdask.clustering.summaries.streams import row_count, seen_rows
+from rpdask.clustering.summaries.streams import seen_rows
 from rpdask.io import Dataset, open_dataset
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location
@@ -70,20 +70,24 @@ def unseen(data: Dataset, earlier: Location | None) -> tuple[Dataset | None, dic
     from rpdask.results.stores import open_result
 
     run: Any = open_result(earlier, "clusters", "dictionary").attrs.get("run") if earlier else {}
-    inputs, files = run.get("inputs", []), run.get("files", [])
+    # The number of files in each input by its digest, and in the first input that held each file.
+    inputs, files = dict(run.get("inputs", {})), dict(run.get("files", {}))
     with running("stream", data, Needs()):
-        seen, digest = seen_rows(rows := cached(data.rows), inputs)
+        seen, digest, digest_of_seen = seen_rows(rows := cached(data.rows), list(inputs))
     if seen == len(rows):
         return None, {"inputs": inputs, "files": files}
     parts = (file for at in data.locations for file in ([at] if at.is_zarr() else at.files()))
     present = {Fingerprint.of([at]).digest()[:_DIGITS]: at for at in parts}
-    # One file or store may hold the arrays of several nights.
-    again = [present[key] for key in files if key in present] if len(present) > 1 else []
-    if again and seen < row_count(inputs[-1]):
+    # One file or store that always comes alone may hold the arrays of several nights.
+    again = [at for key, at in present.items() if key in files and len(present) * files[key] > 1]
+    if len(again) > (accounted := inputs.get(digest_of_seen, 0)):
         raise ValueError(
-            f"{again[0]} was added to {earlier} before, and the input has not just grown at its "
-            "end; give the new files alone"
+            f"{again[accounted]} was added to {earlier} before, and the input has not just grown "
+            "at its end; give the new files alone"
         )
     weights = None if data.weights is None else data.weights[seen:]
-    memory = {"inputs": [*inputs, digest], "files": list(present)}
+    memory = {
+        "inputs": inputs | {digest: len(present)},
+        "files": dict.fromkeys(present, len(present)) | files,
+    }
     return replace(data, rows=rows[seen:], weights=weights), memory

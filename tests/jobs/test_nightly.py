@@ -61,7 +61,7 @@ def test_an_input_that_grows_adds_its_new_rows_alone(rpdask, refusal):
         rpdask(line)
         assert weight() == 500 * count
     arrive(2)
-    assert "1.csv was added to m.zarr before" in refusal(line)
+    assert "3.csv was added to m.zarr before" in refusal(line)
 
 
 def test_a_fit_goes_on_from_its_own_model_and_says_what_changed(rpdask):
@@ -126,3 +126,16 @@ def test_a_name_without_a_value_is_refused(refusal, monkeypatch, written, flags,
     monkeypatch.delenv("DAY", raising=False)
     Path("job.yaml").write_text(f"steps: [generate: {{output: {written}/o.zarr}}]")
     assert message in refusal(f"run job.yaml {flags}")
+
+
+@pytest.mark.parametrize(
+    ("nights", "again"), [(["1", "2"], "*"), (["2", "3"], "[12]"), (["[12]"], "2")]
+)
+def test_files_that_come_again_in_other_company_are_refused(rpdask, refusal, nights, again):
+    line = "stream days/{}.csv -k 5 --scale standard --model m.zarr -o m.zarr -o l.csv --overwrite"
+    for day in (1, 2, 3):
+        arrive(day)
+    for night in nights:
+        rpdask(line.format(night))
+    assert "2.csv was added to m.zarr before" in refusal(line.format(again))
+    assert load("m.zarr").cluster_sizes_.sum() == weight() == 1000

@@ -142,21 +142,21 @@ def _rows_as_groups(
     return Groups.of_rows(block, masses)[masses > 0], scale
 
 
-def seen_rows(rows: da.Array, earlier: Sequence[str]) -> tuple[int, str]:
-    """How many of the first rows were an earlier input, and the digest of this one.
+def seen_rows(rows: da.Array, earlier: Sequence[str]) -> tuple[int, str, str | None]:
+    """How many of the first rows were an earlier input, the digest of this input, and of that.
 
     A digest holds a count and a sum over rows, so neither their order nor their chunks change it.
     """
-    ends = np.unique(np.minimum([len(rows), *map(row_count, earlier)], len(rows)))
+    ends = np.unique(np.minimum([len(rows), *map(_row_count, earlier)], len(rows)))
     parts = map_rows("rpdask-digest", _sums_before, rows, shared(ends, "rpdask-rows"))
     (sums,) = compute("digest", tree_reduce("rpdask-digest", parts, sum), rows=len(rows))
     totals = zip(ends.tolist(), sums.item(), strict=True)
     digests = {end: f"{end}:{total:016x}" for end, total in totals}
     seen = max((end for end, digest in digests.items() if digest in earlier), default=0)
-    return seen, digests[len(rows)]
+    return seen, digests[len(rows)], digests.get(seen)
 
 
-def row_count(digest: str) -> int:
+def _row_count(digest: str) -> int:
     return int(digest.partition(":")[0])
 
 
