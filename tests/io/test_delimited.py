@@ -238,3 +238,12 @@ def test_no_file_of_a_folder_loses_its_rows_or_columns(tmp_path):
     (tmp_path / "3.csv").write_text("a,b\nNA,NA\n")
     with pytest.raises(ValueError, match=r"3\.csv.*no rows of numbers"):
         open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_header_of_numbers_that_comes_again_is_no_row(read, index, end):
+    batch = pd.DataFrame([*VALUES, [0, 1, 2]]).to_csv(index=index, lineterminator=end)
+    assert read(batch).rows.shape == (4, 3)
+    with pytest.raises(ValueError, match="comes again"):
+        read(batch + batch)

@@ -249,3 +249,10 @@ def test_partition_folders_are_columns_but_no_features(tmp_path):
     dataset = open_dataset(tmp_path / "t", keep="all")
     assert dataset.columns == ["a", "b", "humid"]
     assert dataset.extra.compute().to_pydict() == {"year": [2020] * 50 + [2021] * 50}
+
+
+def test_fractions_as_categories_are_not_passed_over():
+    frame = pd.DataFrame(ROWS, columns=list("abc")).astype({"a": "category"})
+    with pytest.raises(ValueError, match="'a' holds numbers as categories"):
+        open_array(frame)
+    np.testing.assert_array_equal(open_array(frame, columns=list("abc")), ROWS)

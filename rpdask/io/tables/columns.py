@@ -179,9 +179,12 @@ def _default_features(columns: Columns, free: list[str], samples: dict[str, pa.A
             f"set columns to one of: {listing(found)}"
         )
     for column in () if found else others:
-        if is_text(columns.kind(column)) and _are_fractions(samples.get(column)):
+        kind = columns.kind(column)
+        are_categories = pa.types.is_dictionary(kind) and pa.types.is_floating(kind.value_type)
+        if are_categories or (is_text(kind) and _are_fractions(samples.get(column))):
+            form = "categories" if are_categories else "text"
             raise ValueError(
-                f"{columns.name}: column {column!r} holds numbers as text; convert them, "
+                f"{columns.name}: column {column!r} holds numbers as {form}; convert them, "
                 "or set columns to leave it out"
             )
     if not found and not numbers:

@@ -71,7 +71,15 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     while True:
         plan = _plan(columns, sheets, options)
         pieces = [
-            Records(part, sheet.delimiter, sheet.names, sheet.skip, sheet.has_null_rows, decimal)
+            Records(
+                part,
+                sheet.delimiter,
+                sheet.names,
+                sheet.skip,
+                sheet.has_null_rows,
+                decimal,
+                sheet.heading,
+            )
             for file, sheet in sheets
             for decimal in [_decimal_mark(file, sheet, plan, options)]
             for part in lines[file]

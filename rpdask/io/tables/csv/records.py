@@ -41,10 +41,16 @@ class Records:
     has_null_rows: bool
     # None where the first lines had only whole numbers.
     decimal: str | None
+    # The line that must not come again.
+    heading: str | None
 
     def table(self, numeric: list[str]) -> pa.Table:
         """The rows that are not blank. The columns other than `numeric` are text."""
         text = self.lines.text()[0 if self.lines.start else self.skip :]
+        if (line := self.heading) and (text.startswith(line) or line[-1] + line in text):
+            raise ValueError(
+                f"its header {line.strip()[:40]!r} comes again among the rows; remove those lines"
+            )
         if self.delimiter == " ":
             text = re.sub(r"(?m)^ +| +(?= |\r?$)", "", text.replace("\t", " "))
         data = text.encode() or b"\n"

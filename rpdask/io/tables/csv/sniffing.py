@@ -44,6 +44,8 @@ class Sheet:
     numbers: dict[str, list[str]]
     # And of the others.
     texts: dict[str, list[str]]
+    # A header of numbers with its line end, which further down would pass for a row.
+    heading: str | None
 
 
 def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
@@ -62,7 +64,7 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
             raise ValueError("it has no rows of numbers")
         return None
     first = next((row for row in body if _is_data(row, numeric)), body[-1])
-    header = None
+    header, heading = None, None
     if options.header is not False:
         header = _worded_header([r for r in records if r.start < first.start], numeric, width)
     if header is None:
@@ -71,6 +73,9 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
         titles = [record for record in records if record.start < first.start]
         _refuse_doubtful_titles(titles, first, delimiter, options)
         header = first if _is_header(first, body, numeric, options.header) else None
+        # Under a header that had to be stated, a row of whole numbers may well read 0, 1, 2.
+        if header and not (options.header and header.cells[0] == "0"):
+            heading = lines[header.start]
     # Where rows start with a name, a line with only that is a row of missing values.
     is_named = 0 not in numeric and first.cells[0]
     start = header.stop if header else (body[0] if is_named else first).start
@@ -87,7 +92,8 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
     # with CR LF, and a person writes few digits.
     has_null_rows = len(numeric) == width and not any(map(is_id, names)) and "\r" not in lines[0]
     has_null_rows &= any(_LONG_FRACTION.search(cell) for row in judges for cell in row.cells)
-    return Sheet(delimiter, names, sum(map(len, lines[:start])), has_null_rows, numbers, cells)
+    skip = sum(map(len, lines[:start]))
+    return Sheet(delimiter, names, skip, has_null_rows, numbers, cells, heading)
 
 
 def _records(lines: list[str], delimiter: str, limit: int | None = None) -> list[_Record]:
