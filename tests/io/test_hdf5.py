@@ -99,3 +99,10 @@ def test_a_short_raw_file_beside_it_is_refused(tmp_path):
     with h5py.File(path, "r+") as file:
         file["x"][2:] = 1
     assert open_array(path).sum().compute() == 8
+
+
+def test_elements_that_are_arrays_are_refused_by_name(tmp_path):
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file.create_dataset("x", (len(ROWS),), ("f4", (2,)))[...] = ROWS
+    with pytest.raises(ValueError, match="an array in each element"):
+        open_array(tmp_path / "rows.h5", array="x")

@@ -163,3 +163,14 @@ def test_rasters_that_would_lose_pixels_are_refused(tmp_path):
     assert open_array(tmp_path / "half.tif", fill_missing=True)[-1].sum().compute() == 0
     with rasterio.open(cut) as raster, pytest.raises(ValueError, match="pass its path"):
         open_array(raster)
+
+
+@pytest.mark.parametrize("nodata", [-3.4028230607370965e38, -3.40282e38, -3.4e38, 3.4e38])
+def test_nodata_at_the_end_of_float32_may_be_rounded(tmp_path, nodata):
+    cube = np.where(CUBE == -9, np.sign(nodata) * np.finfo("f4").max, CUBE).astype("f4")
+    write_geotiff(scene := tmp_path / "scene.tif", cube, nodata=nodata, transform=NORTH_UP)
+    with rasterio.open(scene) as raster, rioxarray.open_rasterio(scene) as image:
+        expected = raster.read(masked=True).filled(np.nan).reshape(3, -1).T
+        assert np.isnan(expected).sum() == 1
+        np.testing.assert_array_equal(open_array(scene), expected)
+        np.testing.assert_array_equal(open_array(image, feature_dim="band"), expected)

@@ -80,6 +80,8 @@ def _part(
     array, name = root[path], f"{file}/{path}"
     if root.driver == "fileobj" and _lies_elsewhere(root, path):
         raise ValueError(f"{name} is stored in other files, which HDF5 cannot follow from a URL")
+    if array.dtype.shape:
+        raise ValueError(f"{name} has an array in each element; read it with h5py, and pass that")
     layout = array.id.get_create_plist()
     filters = [layout.get_filter(i)[0] for i in range(layout.get_nfilters())]
     if not all(map(h5py.h5z.filter_avail, filters)):

@@ -5,9 +5,9 @@ format: the marks and ranges as netCDF4 reads them, and the packing by xarray.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, product
 from math import prod
 from typing import Any
 
@@ -28,6 +28,8 @@ _DEFAULT_FILLS = {
     "i2": -32767, "i4": -(2**31) + 1, "i8": -(2**63) + 2, "f4": 9.969209968386869e36,
     "u2": 65535, "u4": 2**32 - 1, "u8": 2**64 - 2, "f8": 9.969209968386869e36,
 }  # fmt: skip
+# Programs mark no data with the ends of a float type, and print them rounded in many ways.
+_ENDS = [0.99 * float(np.finfo(kind).max) for kind in (np.float32, np.float64)]
 _NO_PACKING = {"scale_factor": 1, "add_offset": 0}
 # The search stops here, so that it costs what is stored and not what the shape claims.
 _MOST_RUNS_COUNTED = 10
@@ -102,6 +104,14 @@ class Decoder:
             marks.append(_DEFAULT_FILLS.get(stored.str[1:]))
         both, lows, highs = (typed(attrs.get(key)) for key in RANGES)
         low, high = both if len(both) == 2 else ((lows or [None])[0], (highs or [None])[0])
+        for mark, end in product((n for value in marks for n in _numbers(value)), _ENDS):
+            if (
+                stored.kind == "f"
+                and end <= float(np.finfo(dtype).max)
+                and 1 <= abs(float(mark)) / end < 1.02
+            ):
+                low = dtype.type(-end) if low is None and mark < 0 else low
+                high = dtype.type(end) if high is None and mark > 0 else high
         # A mark is rounded to a float type, since files give -3.4e38 for its nearest float32.
         rounded = (mark for value in marks for mark in typed(value, stored.kind != "f"))
         return cls(dtype, tuple(dict.fromkeys(rounded)), low, high, _packing(attrs))
@@ -136,12 +146,17 @@ class Decoder:
         if replace(self, packing={}) == Decoder(self.dtype):
             return values
         values = values.astype(np.result_type(values, np.float32), copy=False)
+        for missing in self.masks(block):
+            values = values.copy(order="K") if values is block else values
+            np.copyto(values, np.nan, where=missing)
+        return values
+
+    def masks(self, block: np.ndarray) -> Iterator[np.ndarray]:
+        """Where stored values are missing: a mask for each mark and bound that finds any."""
         tests = [(np.equal, mark) for mark in self.marks]
         for test, value in (*tests, (np.less, self.low), (np.greater, self.high)):
             if value is not None and (missing := test(block, value)).any():
-                values = values.copy(order="K") if values is block else values
-                np.copyto(values, np.nan, where=missing)
-        return values
+                yield missing
 
     def _unpacked(self, block: np.ndarray) -> np.ndarray:
         if not self.packing:

@@ -27,8 +27,8 @@ class _Band:
     dtype: np.dtype
     # The height of its tiles or strips, which are decoded whole.
     lines: int
-    # The stored values that mean none.
-    marks: tuple[Any, ...]
+    # It knows the stored values that mean none.
+    decoder: Decoder
     # Whether the file has a mask or an alpha band.
     is_masked: bool
     scale: float
@@ -36,7 +36,12 @@ class _Band:
 
     @property
     def decoded_type(self) -> np.dtype:
-        is_plain = (self.scale, self.offset, self.is_masked, self.marks) == (1, 0, False, ())
+        is_plain = (self.scale, self.offset, self.is_masked, self.decoder.marks) == (
+            1,
+            0,
+            False,
+            (),
+        )
         return self.dtype if is_plain else np.result_type(self.dtype, np.float32)
 
 
@@ -76,13 +81,15 @@ def _bands(file: Location, raster: Any, options: ReadOptions) -> list[_Band]:
     if "complex" in raster.dtypes[0]:
         raise ValueError("it holds complex numbers")
     dtype, (lines, _) = np.dtype(raster.dtypes[0]), raster.block_shapes[0]
-    marks = Decoder.of({"nodata": raster.nodata, "missing_value": options.nodata}, dtype).marks
+    decoder = Decoder.of({"nodata": raster.nodata, "missing_value": options.nodata}, dtype)
     is_masked = MaskFlags.per_dataset in raster.mask_flag_enums[0]
     if raster.nodata is None and not options.fill_missing:
         _refuse_unwritten(file, raster)
     facts = zip(raster.descriptions, raster.scales, raster.offsets, strict=True)
     return [
-        _Band(file, number, description, dtype, min(lines, raster.height), marks, is_masked, *rest)
+        _Band(
+            file, number, description, dtype, min(lines, raster.height), decoder, is_masked, *rest
+        )
         for number, (description, *rest) in enumerate(facts, 1)
     ]
 
@@ -143,8 +150,8 @@ def _fill(planes: np.ndarray, bands: list[_Band], raster: Any, window: Any) -> N
         raise OSError(f"it is truncated or damaged ({error.__cause__})") from error
     hidden = raster.read_masks(1, window=window) == 0 if bands[0].is_masked else None
     for plane, band in zip(planes, bands, strict=True):
-        for mark in band.marks:
-            np.copyto(plane, np.nan, where=plane == mark)
+        for missing in band.decoder.masks(plane):
+            np.copyto(plane, np.nan, where=missing)
         if hidden is not None:
             np.copyto(plane, np.nan, where=hidden)
         if (band.scale, band.offset) != (1, 0):
