@@ -39,8 +39,8 @@ def check_files(steps: Sequence[Step], batch: bool) -> list[bool]:
         for source in inputs:
             if not _is_among(source, written):
                 read |= dict.fromkeys(source.matches())
-        if isinstance(step, Reading) and step.weights:  # A column, or perhaps an earlier output.
-            inputs.append(step.locate(step.weights))
+        if isinstance(step, Reading) and (beside := getattr(step, step.column_or_file)):
+            inputs.append(step.locate(beside))  # A column, or perhaps an earlier output.
         waits = any(_is_among(source, pending) for source in inputs)
         due.append(waits or not (batch and is_current(step)))
         if (own := step.own_output()) and not own.local:

@@ -23,7 +23,6 @@ from rpdask.operations.continuing import Start, centres_of, with_changes
 from rpdask.operations.labels import KeptLabels
 from rpdask.operations.running import Needs, require_columns, running
 from rpdask.operations.storing import Destination
-from rpdask.results.rasters import check_grid
 
 # A silhouette compares every pair of the sample, and needs a few rows of each cluster.
 _LEAST_ROWS, _ROWS_PER_CLUSTER, _MOST_ROWS = 2048, 8, 8192
@@ -52,8 +51,11 @@ def fit(
     if isinstance(start, Model):
         require_columns(data, start.centers.shape[1], start.columns, "init")
         options["scale"] = start.scale if start.settings.scale == settings.scale else None
-    for output in into[0].outputs if into else ():
-        check_grid(output, data)
+    if into:
+        from rpdask.results.rasters import check_grid  # It loads zarr.
+
+        for output in into[0].outputs:
+            check_grid(output, data)
         if output.target.suffix == ".csv":
             from rpdask.results.tables import check_kept
 

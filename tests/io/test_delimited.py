@@ -247,3 +247,17 @@ def test_a_header_of_numbers_that_comes_again_is_no_row(read, index, end):
     assert read(batch).rows.shape == (4, 3)
     with pytest.raises(ValueError, match="comes again"):
         read(batch + batch)
+
+
+@pytest.mark.parametrize(
+    ("text", "invalid"),
+    [
+        ("a,b\n1.5,2\n,\n3,4.5\n", [False, True, False]),
+        ("a,b\n1.5,2\n3,4.5\n,\n,\n", [False, False]),
+        ("a,b\r\n1.5,2\r\n,\r\n3,4.5\r\n", [False, False]),
+    ],
+    ids=["pandas", "padding", "spreadsheet"],
+)
+def test_a_row_of_missing_values_keeps_its_place_among_rounded_ones(tmp_path, text, invalid):
+    (path := tmp_path / "rows.csv").write_bytes(text.encode())
+    assert np.isnan(open_dataset(path).rows.compute()).any(axis=1).tolist() == invalid

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rpdask.clustering.search.groups import Groups, components
+from rpdask.clustering.search.groups import Groups, components, residuals
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
 from rpdask.nearest.centres import Centres
@@ -50,7 +50,7 @@ def model_radii(
     with np.errstate(over="ignore"):
         lengths = np.sqrt(np.einsum("ij,ij->i", centres, centres, dtype=np.float64))
         middle = centres[np.argsort(lengths)[(len(centres) - 1) // 2]].astype(np.float64)
-        gaps = np.array([np.linalg.norm(centre - middle) for centre in centres])
+        gaps = np.sqrt(residuals(centres, middle[None], np.zeros(len(centres), np.int32)))
     # The search works in float32, around an origin among the centres.
     blur = _ROUNDING * (gaps + np.median(gaps) + cosine)
     least = blur + lengths * (_ROUNDING if centres.dtype == np.float32 else SUM_ROUNDING)

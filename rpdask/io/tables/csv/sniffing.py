@@ -89,9 +89,14 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
     ]
     numbers = {name: cells.pop(name) for name in plain}
     # Without names, a lost row would shift all later labels. A spreadsheet ends its lines
-    # with CR LF, and a person writes few digits.
+    # with CR LF, and a person who pads or spaces a table writes few digits.
     has_null_rows = len(numeric) == width and not any(map(is_id, names)) and "\r" not in lines[0]
-    has_null_rows &= any(_LONG_FRACTION.search(cell) for row in judges for cell in row.cells)
+    ends = (records[-1].stop, start)
+    after, since = (
+        sum(line.strip() == delimiter * (width - 1) for line in lines[i:]) for i in ends
+    )
+    if 0 < after == since or not all(map(str.strip, lines[start : records[-1].stop])):
+        has_null_rows &= any(_LONG_FRACTION.search(cell) for row in judges for cell in row.cells)
     skip = sum(map(len, lines[:start]))
     return Sheet(delimiter, names, skip, has_null_rows, numbers, cells, heading)
 
