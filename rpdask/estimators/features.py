@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from rpdask.graphs.internals import is_client_busy_here
 from rpdask.io import Dataset
 from rpdask.io.location import Location, printable
-from rpdask.operations.labels import is_on_event_loop
 from rpdask.operations.running import require_columns
 
 # Parameters that take an array, a path, a lazy array or a fitted estimator.
@@ -60,7 +60,7 @@ class FeatureAware(BaseEstimator):
             if _leads_to_more(source):
                 from rpdask.operations.coding import atoms_of
 
-                with dask.config.set({"scheduler": "sync"} if is_on_event_loop() else {}):
+                with dask.config.set({"scheduler": "sync"} if is_client_busy_here() else {}):
                     state[name] = atoms_of(source, name)
         return state
 

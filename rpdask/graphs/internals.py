@@ -18,6 +18,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task
 from dask.typing import Key
 
+from rpdask.graphs.executor import active_client
+
 if TYPE_CHECKING:
     from distributed import Client, Scheduler, Worker
 
@@ -111,6 +113,13 @@ def wait_for_all(client: "Client", futures: list[Any]) -> None:
             await future
 
     client.sync(All, list(map(finished, futures)), quiet_exceptions=Exception)
+
+
+def is_client_busy_here() -> bool:
+    """Dask pickles on its event loop, and under a lock that the loop needs. To wait for a
+    computation there would be to wait for ever."""
+    client: Any = active_client()
+    return bool(client and (client.asynchronous or client._refcount_lock._is_owned()))
 
 
 def running_keys(dask_worker: "Worker") -> list[Key]:

@@ -9,20 +9,13 @@ import numpy as np
 from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.passes.labels import assign, labels_and_totals
 from rpdask.graphs.executor import active_client
+from rpdask.graphs.internals import is_client_busy_here
 from rpdask.graphs.run import compute, fetch, persist
 from rpdask.io import Dataset
 from rpdask.io.fingerprints import guarded, require_unchanged
 
 # Up to here, labels are kept as they are read, which saves a task a block, and a pickle has them.
 _FEW_ROWS = 2**24
-
-
-def is_on_event_loop() -> bool:
-    """Dask also pickles on its event loop, which must not wait for a computation."""
-    try:
-        return bool(getattr(active_client(), "asynchronous", False))
-    except RuntimeError:  # There, Dask refuses to name a scheduler.
-        return True
 
 
 class KeptLabels:
@@ -58,7 +51,7 @@ class KeptLabels:
         return self._reread
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._reread is not None and not is_on_event_loop():
+        if self._reread is not None and not is_client_busy_here():
             with suppress(Exception):  # The model is worth keeping without them.
                 self._take_values()
         labels: Any = self._kept if self._reread is None else None

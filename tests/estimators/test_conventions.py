@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import rpdask
 from rpdask import RPHash
+from rpdask.graphs.events import listening
 
 ROWS = np.random.default_rng(0).normal(size=(600, 4)).astype("f4")
 
@@ -70,3 +71,11 @@ def test_a_fitted_model_can_be_sent_to_the_workers(client):
     assert client.scatter(model).result().n_clusters_ == 3
     labels = lazy.map_blocks(model.predict, drop_axis=1, dtype="i4")
     np.testing.assert_array_equal(labels, model.labels_)
+
+
+def test_a_model_in_a_graph_computes_nothing_on_the_client_that_sends_it(client):
+    lazy, events = da.from_array(ROWS, (200, 4)), []
+    model = RPHash(3).fit(lazy)
+    with listening(events.append):
+        sent = client.submit(getattr, model, "n_clusters_", pure=False)
+    assert (sent.result(), events) == (3, [])
