@@ -118,7 +118,10 @@ def wait_for_all(client: "Client", futures: list[Any]) -> None:
 def is_client_busy_here() -> bool:
     """Dask pickles on its event loop, and under a lock that the loop needs. To wait for a
     computation there would be to wait for ever."""
-    client: Any = active_client()
+    try:
+        client: Any = active_client()
+    except RuntimeError:  # On the loop, Dask refuses to name a scheduler.
+        return True
     return bool(client and (client.asynchronous or client._refcount_lock._is_owned()))
 
 
