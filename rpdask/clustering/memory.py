@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.clustering.passes.cells import MOST_TASKS
 from rpdask.clustering.settings import Settings
@@ -37,7 +38,11 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
     sizes = Sizes.of(rows, [settings])
     n, d, k = sizes.n, sizes.d, min(sizes.k, sizes.n)
     height = max(rows.chunks[0])
-    values = height * d if isinstance(rows._meta, np.ndarray) else min(height * d, _SPARSE_BLOCK)
+    values = (
+        height * d
+        if isinstance(meta_from_array(rows), np.ndarray)
+        else min(height * d, _SPARSE_BLOCK)
+    )
     table = 8 * sizes.projections * sizes.slots
     block = 2 * values * rows.dtype.itemsize + 12 * height + table
     block += bool(settings.scale) * values * max(4, rows.dtype.itemsize)

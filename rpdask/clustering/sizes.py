@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.clustering.settings import Settings
 from rpdask.graphs.blocks import FAN_IN
@@ -62,7 +63,7 @@ class Sizes:
         """For a Dask array, and the greatest k among `asked`."""
         n, d = map(int, rows.shape)
         settings = max(asked, key=lambda each: each.nominal_k)
-        return cls(n, d, settings, is_wide_sparse(rows._meta, d))
+        return cls(n, d, settings, is_wide_sparse(meta_from_array(rows), d))
 
     @property
     def k(self) -> int:

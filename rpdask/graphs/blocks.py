@@ -11,10 +11,10 @@ import numpy as np
 from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.layers import ArraySliceDep
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from rpdask.graphs.executor import host_threads, threads
+from rpdask.graphs.internals import ArraySliceDep
 from rpdask.graphs.scratch import loaded
 
 # Fixed, because float sums change with the shape of the tree.

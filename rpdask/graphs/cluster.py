@@ -14,11 +14,10 @@ import dask
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from distributed import Client, Worker, get_worker, span
-from distributed.utils import key_split_group
 
 import rpdask
 from rpdask.graphs.events import Event, Listener, emit
-from rpdask.graphs.internals import Graph, running_keys, wait_for_all
+from rpdask.graphs.internals import Graph, layers_of, running_keys, wait_for_all
 from rpdask.graphs.locality import RowsStayPut
 from rpdask.graphs.progress import SECONDS_BETWEEN_EVENTS
 from rpdask.graphs.tasks import guarded
@@ -61,13 +60,13 @@ def run_graph(
 
 def _drain(client: Client, graph: Graph) -> None:
     """Let running tasks end, or they would write into an output that is being cleared away."""
-    layers = set(map(key_split_group, graph))
+    layers = layers_of(graph)
     deadline = time.monotonic() + _SECONDS_TO_DRAIN
     with suppress(OSError):
         while time.monotonic() < deadline:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
             running = flatten(list(client.run(running_keys, on_error="ignore").values()))
-            if layers.isdisjoint(map(key_split_group, running)):
+            if layers.isdisjoint(layers_of(running)):
                 return
 
 

@@ -4,7 +4,6 @@ Neither choice may change a result, so neither is an argument of the numerical c
 """
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,11 +13,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import dask
-from dask.base import get_scheduler
-from dask.system import CPU_COUNT
 
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import setting
+from rpdask.graphs.internals import CPU_COUNT, default_client
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,10 +42,7 @@ def is_in_process() -> bool:
 
 def active_client() -> "Client | None":
     """The client that a computation would run on."""
-    if is_in_process() or "distributed" not in sys.modules:  # Asking Dask would import it.
-        return None
-    owner = getattr(get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+    return None if is_in_process() else default_client()
 
 
 def process_threads() -> int:

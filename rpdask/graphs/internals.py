@@ -1,35 +1,38 @@
 """All that uses undocumented parts of Dask and distributed, each with the reason why it must.
 
-A part that has been renamed raises an error here, and is never passed over.
+A part that has been renamed raises an error here, and is never passed over. Of those that are
+only passed on, the two `Dep`s tell a task where its block lies, where `block_info` would put the
+place of every block into each graph. The rest run a graph of our own wherever Dask would have.
 """
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import dask.array as da
 from dask._task_spec import convert_legacy_graph
-from dask.core import flatten, toposort
+from dask.array.core import slices_from_chunks as slices_from_chunks
+from dask.base import get_scheduler as get_scheduler
+from dask.base import unpack_collections as unpack_collections
+from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArrayBlockwiseDep as ArrayBlockwiseDep
+from dask.layers import ArraySliceDep as ArraySliceDep
+from dask.system import CPU_COUNT as CPU_COUNT
 from dask.task_spec import Alias, Task
 from dask.typing import Key
-
-from rpdask.graphs.executor import active_client
 
 if TYPE_CHECKING:
     from distributed import Client, Scheduler, Worker
 
 Graph = dict[Key, Any]
 AnyTask = TypeVar("AnyTask", bound=Task)
-# Each thread keeps this many tasks at least, so that all finish at about the same time.
-_TASKS_PER_THREAD = 32
-# Two levels of a tree over blocks that are read in two steps. More would slow the progress bar,
-# and make a retry dear.
-_MOST_FOLDED = 160
 
 
 def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
@@ -62,31 +65,18 @@ def _fuse_sources(graph: Graph, wanted: list[Key]) -> None:
                 graph[key] = Task.fuse(graph.pop(block), graph[key], key=key)
 
 
-def folded(graph: Graph, wanted: list[Key], threads: int) -> Graph:
-    """Many small tasks as few, so that the scheduler's work does not grow with the blocks.
+def inputs_of(node: Any) -> Collection[Key]:
+    """Dask's own function for this walks every argument again."""
+    return node.dependencies if isinstance(node, Task | Alias) else ()
 
-    A task takes in all that it alone needs, if that needs only constants in turn. It makes the same
-    calls in the same order, so folding can follow the cluster's size without changing a result.
-    """
-    limit = min(len(graph) // (_TASKS_PER_THREAD * threads), _MOST_FOLDED)
-    if limit < 2:
-        return graph
-    needs = {key: getattr(task, "dependencies", ()) for key, task in graph.items()}
-    readers = Counter(chain(wanted, *needs.values()))
-    # For each task that draws on no shared block, itself and all that leads to it.
-    trees: dict[Key, list[Key]] = {}
-    # Blocks that are kept on the workers are not in the graph.
-    for key in toposort(graph, {key: [k for k in needs[key] if k in graph] for key in graph}):
-        if type(graph[key]) is not Task:
-            continue
-        blocks = [block for block in needs[key] if isinstance(block, tuple)]
-        is_own = all(block in trees and readers[block] == 1 for block in blocks)
-        if is_own and sum(len(trees[block]) for block in blocks) < limit:
-            trees[key] = [*chain.from_iterable(map(trees.pop, blocks)), key]
-    for key, members in trees.items():
-        if len(members) > 1:
-            graph[key] = Task.fuse(*map(graph.pop, members), key=key)
-    return graph
+
+def fused(key: Key, *tasks: Task) -> Any:
+    """One task that runs them all. Dask's optimiser joins only chains, and never a tree."""
+    return Task.fuse(*tasks, key=key)
+
+
+def layers_of(keys: Iterable[Key]) -> set[str]:
+    return {str(key[0] if isinstance(key, tuple) else key) for key in keys}
 
 
 def is_ours(key: Any) -> bool:
@@ -115,11 +105,26 @@ def wait_for_all(client: "Client", futures: list[Any]) -> None:
     client.sync(All, list(map(finished, futures)), quiet_exceptions=Exception)
 
 
+def default_client() -> "Client | None":
+    """Unlike `get_client`, this heeds a `scheduler` that the user has set over the client."""
+    if "distributed" not in sys.modules:  # Asking Dask would import it.
+        return None
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def host_memory() -> int:
+    """As Dask's workers reckon it, within the limits of a container."""
+    from distributed.system import MEMORY_LIMIT
+
+    return MEMORY_LIMIT
+
+
 def is_client_busy_here() -> bool:
     """Dask pickles on its event loop, and under a lock that the loop needs. To wait for a
     computation there would be to wait for ever."""
     try:
-        client: Any = active_client()
+        client: Any = default_client()
     except RuntimeError:  # On the loop, Dask refuses to name a scheduler.
         return True
     return bool(client and (client.asynchronous or client._refcount_lock._is_owned()))
@@ -130,7 +135,51 @@ def running_keys(dask_worker: "Worker") -> list[Key]:
     return [task.key for task in dask_worker.state.executing]
 
 
-def allow_stealing(scheduler: "Scheduler", task: Any, allowed: bool) -> None:
+class Held(NamedTuple):
+    key: Key
+    nbytes: int
+    holders: tuple[str, ...]
+
+
+class Ties:
+    """Which worker a task should run on. A client can say so only before it knows where the blocks
+    are, and only with an annotation on each task."""
+
+    def __init__(self, scheduler: "Scheduler") -> None:
+        self._scheduler = scheduler
+
+    def threads(self, running: bool) -> dict[str, int]:
+        """Of each worker, or of each that has not paused."""
+        workers = self._scheduler.running if running else self._scheduler.workers.values()
+        return {worker.address: worker.nthreads for worker in workers}
+
+    def held_inputs(self, key: Key) -> list[Held]:
+        """Those that are in workers' memory, unless the task is already tied."""
+        task = self._scheduler.tasks.get(key)
+        return [
+            Held(block.key, block.nbytes, tuple(worker.address for worker in block.who_has))
+            for block in (task.dependencies if task and not task.worker_restrictions else ())
+            if block.who_has
+        ]
+
+    def tie(self, key: Key, worker: str) -> None:
+        task = self._scheduler.tasks[key]
+        task.worker_restrictions, task.loose_restrictions = {worker}, True
+
+    def hold_fast(self, key: Key) -> None:
+        if (task := self._scheduler.tasks[key]).worker_restrictions:
+            _allow_stealing(self._scheduler, task, False)
+
+    def cut(self) -> None:
+        """Free those of our tasks that have been given out."""
+        for worker in self._scheduler.workers.values():
+            for task in worker.processing:
+                if is_ours(task.key) and task.loose_restrictions:
+                    task.worker_restrictions = None
+                    _allow_stealing(self._scheduler, task, True)
+
+
+def _allow_stealing(scheduler: "Scheduler", task: Any, allowed: bool) -> None:
     """Dask steals a task despite a loose restriction, and a strict one dies with its worker."""
     if "stealing" in scheduler.extensions:  # Its settings can leave it out.
         stealing = scheduler.extensions["stealing"]
@@ -174,6 +223,11 @@ def add_dashboard_routes(scheduler: "Scheduler", handlers: dict[str, Any], **opt
     """A running scheduler has no public way to serve a page, and does not keep its URL prefix."""
     routes = [(f".*/{path}", handler, options) for path, handler in handlers.items()]
     scheduler.http_application.add_handlers(".*", routes)
+
+
+def dashboard_templates() -> Path:
+    """Our page extends Dask's base.html, so that it stands among Dask's own."""
+    return Path(find_spec("distributed").origin).parent / "http" / "templates"  # type: ignore
 
 
 def dashboard_menu(scheduler: "Scheduler", page: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from rpdask.graphs.internals import allow_stealing, is_ours, is_own_block
+from rpdask.graphs.internals import Held, Ties, is_ours, is_own_block
 
 # A worker keeps up to this many times its share of the blocks: a little waiting beats moving rows.
 _MOST_SHARE = 1.25
@@ -22,46 +22,39 @@ class RowsStayPut(SchedulerPlugin):
     idempotent = True
 
     def start(self, scheduler: Scheduler) -> None:  # type: ignore[override]
-        self.scheduler = scheduler
+        self.ties = Ties(scheduler)
 
     def update_graph(self, scheduler: Scheduler, *, tasks: Any, **_: Any) -> None:
         readers = defaultdict(list)
-        for task in filter(None, map(scheduler.tasks.get, filter(is_ours, tasks))):
-            own = (block for block in task.dependencies if is_own_block(block.key, task.key))
-            held = [block for block in own if block.who_has]
-            if held and not task.worker_restrictions:
-                readers[max(held, key=lambda block: block.nbytes)].append(task)
-        for block, worker in _homes(list(readers), scheduler).items():
-            for task in readers[block]:
-                task.worker_restrictions, task.loose_restrictions = {worker.address}, True
+        for key in filter(is_ours, tasks):
+            if own := [each for each in self.ties.held_inputs(key) if is_own_block(each.key, key)]:
+                readers[max(own, key=lambda block: block.nbytes)].append(key)
+        for block, worker in self._homes(list(readers)).items():
+            for key in readers[block]:
+                self.ties.tie(key, worker)
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **_: Any) -> None:
-        is_starting = finish == "processing" and is_ours(key)
-        if is_starting and (task := self.scheduler.tasks[key]).worker_restrictions:
-            allow_stealing(self.scheduler, task, False)
+        if finish == "processing" and is_ours(key):
+            self.ties.hold_fast(key)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        """The pass that is under way was shared out without this worker, so its ties are cut."""
-        for other in scheduler.workers.values():
-            for task in other.processing:
-                if is_ours(task.key) and task.loose_restrictions:
-                    task.worker_restrictions = None
-                    allow_stealing(scheduler, task, True)
+        """The pass that is under way was shared out without this worker."""
+        self.ties.cut()
 
+    def _homes(self, blocks: list[Held]) -> dict[Held, str]:
+        """A worker for each block: one that holds it, unless those have well over their share."""
+        threads, running = self.ties.threads(running=False), self.ties.threads(running=True)
+        share = _MOST_SHARE * len(blocks) / max(1, sum(threads.values()))
+        homes, loads = {}, Counter[str]()
 
-def _homes(blocks: list[Any], scheduler: Scheduler) -> dict[Any, Any]:
-    """A worker for each block: one that holds it, unless those have well over their share."""
-    share = _MOST_SHARE * len(blocks) / max(1, scheduler.total_nthreads)
-    homes, loads = {}, Counter[Any]()
+        def load(worker: str) -> float:
+            return loads[worker] / threads[worker]
 
-    def load(worker: Any) -> float:
-        return loads[worker] / worker.nthreads
-
-    # Those with one holder come first, since they have no choice.
-    for block in sorted(blocks, key=lambda block: len(block.who_has)):
-        home = min(block.who_has, key=load)
-        if loads[home] >= ceil(share * home.nthreads):
-            home = min(scheduler.running or [home], key=load)
-        homes[block] = home
-        loads[home] += 1
-    return homes
+        # Those with one holder come first, since they have no choice.
+        for block in sorted(blocks, key=lambda block: len(block.holders)):
+            home = min(block.holders, key=load)
+            if loads[home] >= ceil(share * threads[home]):
+                home = min(running or [home], key=load)
+            homes[block] = home
+            loads[home] += 1
+        return homes

@@ -8,16 +8,21 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import dask
-import dask.local
 import dask.threaded
-from dask.base import get_scheduler, unpack_collections
 from dask.core import flatten
 from dask.task_spec import DataNode
 
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import emit, listeners
 from rpdask.graphs.executor import active_client, is_in_process, process_threads
-from rpdask.graphs.internals import Graph, flat_graph, folded
+from rpdask.graphs.folding import folded
+from rpdask.graphs.internals import (
+    Graph,
+    flat_graph,
+    get_scheduler,
+    host_memory,
+    unpack_collections,
+)
 from rpdask.graphs.progress import Progress
 from rpdask.graphs.tasks import guarded
 
@@ -63,17 +68,15 @@ class Worker(NamedTuple):
 
 def workers() -> list[Worker]:
     """Those of the active client, or else this process."""
-    from distributed.system import MEMORY_LIMIT
-
     if not (client := active_client()):
-        return [Worker(MEMORY_LIMIT, process_threads())]
+        return [Worker(host_memory(), process_threads())]
     found = client.scheduler_info(n_workers=-1)["workers"].values()
     # Workers without a limit share their host's memory, taken to be like this machine's.
     sharing = Counter(each["host"] for each in found)
     return [
         Worker(w["memory_limit"], w["nthreads"])
         if w["memory_limit"]
-        else Worker(MEMORY_LIMIT // sharing[w["host"]], w["nthreads"], is_limited=False)
+        else Worker(host_memory() // sharing[w["host"]], w["nthreads"], is_limited=False)
         for w in found
     ]
 
@@ -108,7 +111,7 @@ def _run_here(graph: Graph, keys: list[Any]) -> Any:
     if not is_in_process() and dask.config.get("scheduler", None):
         return get_scheduler()(graph, keys)
     if not any(isinstance(key, tuple) and any(key[1:]) for key in graph):  # A single block.
-        return dask.local.get_sync(graph, keys)
+        return dask.get(graph, keys)
     # A pool of our own, so that no task is still writing once an error is raised.
     with ThreadPoolExecutor(process_threads()) as pool:
         return dask.threaded.get(graph, keys, pool=pool)

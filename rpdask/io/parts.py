@@ -11,10 +11,10 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.layers import ArrayBlockwiseDep, ArraySliceDep
 from dask.utils import format_bytes
 from scipy.sparse import csr_array
 
+from rpdask.graphs.internals import ArrayBlockwiseDep, ArraySliceDep
 from rpdask.graphs.run import workers
 from rpdask.graphs.tasks import is_network_error
 from rpdask.io.arrays.dtypes import widened, widened_type

@@ -5,9 +5,8 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.blockwise import blockwise
-from dask.layers import ArraySliceDep
 
+from rpdask.graphs.internals import ArraySliceDep
 from rpdask.io.chunking import require_within_limits
 from rpdask.jobs.mixture import Mixture
 
@@ -37,9 +36,10 @@ def made_rows(mixture: Mixture, block_rows: int | None = None) -> da.Array:
     block_rows = block_rows or max(1, _BLOCK_VALUES // mixture.columns)
     chunks = da.core.normalize_chunks((block_rows, -1), (mixture.rows, mixture.columns))
     name = f"rpdask-generate-{uuid4().hex}"
-    make = partial(_make_block, mixture)
-    layer = blockwise(make, name, "ij", ArraySliceDep(chunks), "ij", numblocks={})
-    return da.Array(layer, name, chunks, meta=np.empty((0, 0), np.float32))
+    make, meta = partial(_make_block, mixture), np.empty((0, 0), np.float32)
+    return da.blockwise(
+        make, "ij", ArraySliceDep(chunks), "ij", name=name, meta=meta, align_arrays=False
+    )
 
 
 def _make_block(mixture: Mixture, where: tuple[slice, slice]) -> np.ndarray:

@@ -13,12 +13,12 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, Security, Worker, comm
 
 from rpdask.clustering.memory import PROCESS_BYTES
 from rpdask.graphs import internals
+from rpdask.graphs.internals import CPU_COUNT
 from rpdask.jobs.placement import Placement
 
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}

@@ -6,7 +6,6 @@ Places are in per cent of the plot, so that a chart takes any width and its text
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 from markupsafe import Markup
 from numpy.typing import ArrayLike
 
+from rpdask.graphs.internals import dashboard_templates
 from rpdask.monitor.wording import DELAYS, duration, figure, pace, percent, short
 
 # As many labels as a phone has room for.
@@ -117,9 +117,7 @@ def render(template: str, **values: Any) -> Markup:
 
 @cache
 def _templates() -> jinja2.Environment:
-    dask_pages = Path(find_spec("distributed").origin).parent / "http"  # type: ignore
-    folders = [folder / "templates" for folder in (Path(__file__).parent, dask_pages)]
-    loader = jinja2.FileSystemLoader(folders)
+    loader = jinja2.FileSystemLoader([Path(__file__).parent / "templates", dashboard_templates()])
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     templates.filters |= {f.__name__: f for f in (duration, figure, pace, percent, short)}

@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.clustering.model import Model
 from rpdask.clustering.settings import Settings
@@ -164,7 +165,7 @@ def _centres(sample: da.Array, settings: LearningSettings) -> np.ndarray:
 
     rows = batches.head(sample, batches.START_ROWS_PER_ATOM * settings.n_components)
     if settings.nan_is_missing:
-        rows = rows.map_blocks(_with_means, meta=rows._meta)
+        rows = rows.map_blocks(_with_means, meta=meta_from_array(rows))
     k = min(settings.n_components, rows.shape[0])
     # Fewer distinct rows than atoms is no fault here: random atoms make up the number.
     with warnings.catch_warnings(action="ignore", category=UserWarning):

@@ -7,6 +7,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model
@@ -120,9 +121,11 @@ def _names(data: Dataset, rows: Sequence[int]) -> list[str]:
 
 def _alike(*both: da.Array) -> list[Any]:
     """Wide sparse rows can be compared only with their like."""
-    if not (sparse := [each for each in both if is_wide_sparse(each._meta, each.shape[1])]):
+    if not (
+        sparse := [each for each in both if is_wide_sparse(meta_from_array(each), each.shape[1])]
+    ):
         return list(both)
-    meta = sparse[0]._meta
+    meta = meta_from_array(sparse[0])
     return [rows.map_blocks(type(meta), meta=meta.astype(rows.dtype)) for rows in both]
 
 

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.curation.segments import gathered
 from rpdask.graphs.run import compute
@@ -84,7 +85,7 @@ def _only(values: da.Array, is_wanted: np.ndarray, dataset: Dataset) -> da.Array
     axes = "ij"[: values.ndim]
     return da.blockwise(
         _taken, axes, values, axes, per_row(is_wanted, dataset), "i",
-        adjust_chunks={"i": sizes}, meta=values._meta, align_arrays=False,
+        adjust_chunks={"i": sizes}, meta=meta_from_array(values), align_arrays=False,
         name=f"rpdask-only-{uuid4().hex}",
     )  # fmt: skip
 

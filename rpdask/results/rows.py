@@ -5,6 +5,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
+from dask.array.utils import meta_from_array
 
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
@@ -47,7 +48,7 @@ def write_rows(
         staged_group(output) as group,
     ):
         dimensions = apart_from(dataset.grid.dimensions if dataset.grid else (), "row", "feature")
-        if is_sparse(dataset.rows._meta):
+        if is_sparse(meta_from_array(dataset.rows)):
             writes = _sparse_writes(group / "rows", dataset, output.scratch)
         else:
             chunks = block_rows(width := dataset.rows.shape[1]), width

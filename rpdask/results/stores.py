@@ -11,8 +11,8 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 import zarr
-from dask.layers import ArraySliceDep
 
+from rpdask.graphs.internals import ArraySliceDep
 from rpdask.io.chunking import block_rows, even_runs, with_row_chunks
 from rpdask.io.dataset import Dataset, slabs
 from rpdask.io.location import Location, printable

@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.clustering.settings import Scale
 from rpdask.nearest.scaling import float_type
@@ -71,7 +72,7 @@ def divided(rows: Any, divisors: np.ndarray) -> Any:
     if not len(divisors):
         return rows
     if isinstance(rows, da.Array):
-        meta = rows._meta.astype(float_type(rows.dtype))
+        meta = meta_from_array(rows).astype(float_type(rows.dtype))
         return rows.map_blocks(divided, divisors=divisors, meta=meta)
     divisors = divisors.astype(float_type(rows.dtype))
     if isinstance(rows, np.ndarray):

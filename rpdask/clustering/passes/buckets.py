@@ -7,7 +7,7 @@ import numpy as np
 
 from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model
-from rpdask.clustering.passes.validity import invalid_row, require_width
+from rpdask.clustering.passes.validity import invalid_row
 from rpdask.graphs.blocks import map_rows, pick, shared
 from rpdask.hashing.buckets import Hasher
 from rpdask.hashing.counts import densities
@@ -36,7 +36,6 @@ def density(rows: da.Array, model: Model) -> da.Array:
 
 
 def _hash_of(model: Model, rows: da.Array) -> tuple[Scaler, Hasher]:
-    require_width(int(rows.shape[1]), model.centers.shape[1])
     if not model.hash_slots:
         raise ValueError("a model made from summaries or a stream has no buckets")
     settings, arrays = model.settings, (model.hash_basis, model.hash_matrices, model.hash_offsets)

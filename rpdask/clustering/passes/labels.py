@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model, Totals
-from rpdask.clustering.passes.validity import invalid_row, require_width, tile_weights
+from rpdask.clustering.passes.validity import invalid_row, tile_weights
 from rpdask.clustering.search.noise import model_radii
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
@@ -63,7 +64,7 @@ class Labeller:
         """Made for these `rows` alone, it checks a sample of any inexact labels."""
         self.settings = model.settings
         centres, columns = np.ascontiguousarray(model.scaled_centers), None
-        if rows is not None and is_wide_sparse(rows._meta, centres.shape[1]):
+        if rows is not None and is_wide_sparse(meta_from_array(rows), centres.shape[1]):
             centres, columns = on_used_columns(centres)
         self.centres = Centres(centres, model.settings.metric == "cosine", columns)
         self.radii = model_radii(centres, model.radii, model.masses, self.centres.cosine)
@@ -161,7 +162,6 @@ def centre_distances(rows: da.Array, model: Model) -> da.Array:
 
 
 def _labeller(rows: da.Array, model: Model) -> Any:
-    require_width(int(rows.shape[1]), model.centers.shape[1])
     return shared(Labeller(model, rows), "rpdask-model")
 
 

@@ -14,13 +14,6 @@ def nothing_to_cluster(valid: int) -> ValueError:
     return ValueError("every row is invalid, so there is nothing to cluster")
 
 
-def require_width(found: int, wanted: int) -> None:
-    if found != wanted:
-        raise ValueError(
-            f"X has {found} features, but RPHash is expecting {wanted} features as input"
-        )
-
-
 def tile_weights(
     start: int, part: slice, weights: np.ndarray | None, norms: np.ndarray
 ) -> np.ndarray:

@@ -6,10 +6,11 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.array.core import slices_from_chunks
+from dask.array.utils import meta_from_array
 from dask.task_spec import DataNode
 from scipy.sparse import csr_array
 
+from rpdask.graphs.internals import slices_from_chunks
 from rpdask.io.arrays.dtypes import widened_blocks
 from rpdask.io.chunking import (
     block_rows,
@@ -104,13 +105,13 @@ def from_dask(array: da.Array, feature_axis: int | None = -1) -> da.Array:
         raise ValueError("X is a single value, not rows")
     if any(map(isnan, array.shape)):
         array = array.copy().compute_chunk_sizes()
-    require_within_limits("X", array.shape, feature_axis, is_sparse(array._meta))
-    if is_sparse(array._meta) and array.size:
+    require_within_limits("X", array.shape, feature_axis, is_sparse(meta_from_array(array)))
+    if is_sparse(meta_from_array(array)) and array.size:
         # Counting the non-zeros would take a pass, so trust the caller's blocks not to be huge.
         target = max(*array.chunks[0], block_rows(array.shape[1]))
-        return regroup(array, target).map_blocks(as_csr, meta=as_csr(array._meta))
+        return regroup(array, target).map_blocks(as_csr, meta=as_csr(meta_from_array(array)))
     array = widened_blocks(array)
-    if isinstance(array._meta, np.ma.MaskedArray):
+    if isinstance(meta_from_array(array), np.ma.MaskedArray):
         array = da.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
     if is_tiled(array.shape, feature_axis) or not array.size:
         return array

@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dask.array.utils import meta_from_array
+
 from rpdask.io.arrays.in_memory import as_csr, is_sparse
 from rpdask.io.dataset import Dataset
 
@@ -39,7 +41,7 @@ def with_columns(dataset: Dataset, wanted: list[str] | None, name: str) -> Datas
         return dataset
     rows, places = dataset.rows, column_places(dataset.columns, wanted, name)
     chunks = rows.chunks[0], (len(places),)
-    rows = rows.map_blocks(partial(_take, places), chunks=chunks, meta=rows._meta)
+    rows = rows.map_blocks(partial(_take, places), chunks=chunks, meta=meta_from_array(rows))
     return replace(dataset, rows=rows, columns=list(wanted))
 
 

@@ -31,7 +31,9 @@ def from_object(frame: Any, options: ReadOptions) -> Dataset:
 
 
 def _from_dask(frame: Any, options: ReadOptions) -> Dataset:
-    partitions, index = frame.to_delayed(), _levels(frame._meta)
+    from dask.dataframe.utils import make_meta
+
+    partitions, index = frame.to_delayed(), _levels(make_meta(frame))
     outline = dask.delayed(partial(_outline, index, options))
     (found,) = compute("open", [outline(p, i == 0) for i, p in enumerate(partitions)])
     outlines, keyed = zip(*found, strict=True)
