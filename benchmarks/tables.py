@@ -1,7 +1,9 @@
 """Each table format's reader against its own library, on one thread, from the page cache.
 
 Both open a table of ids and vectors, and give the vectors as NumPy blocks. Ours also searches the
-ids for repeats, and has Dask schedule the pass. "Later passes" is the ratio once the table is open.
+ids for repeats, and has Dask schedule the pass. Some libraries take a second thread whatever they
+are told, and so does our reader of queries: "By CPU time" counts all threads. "Later passes" is
+the ratio once the table is open.
 Memory is the peak growth of a fresh process that reads a quarter of the rows, and of one that reads
 all.
 """
@@ -13,12 +15,12 @@ os.environ.update(
     POLARS_MAX_THREADS="1", LANCE_CPU_THREADS="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1"
 )
 
-import shutil
+import resource
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import dask
 import datasets
@@ -32,7 +34,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv, feather, json
 
-from benchmarks.harness import arguments, best_time, hardware, print_table
+from benchmarks.harness import arguments, hardware, print_table, timed
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_array
@@ -140,45 +142,64 @@ FORMS = {
 def read_with_rpdask(source, visit=lambda start, block: np.zeros(1)):
     with dask.config.set(scheduler="synchronous"):
         visits = tree_reduce("visit", map_rows("visit", visit, open_array(source)), np.concatenate)
-        return compute("read", visits)[0].item()
+        compute("read", visits)
+
+
+def touch(start, block):
+    return np.array([block.sum()])
 
 
 def memory_growth(name, path):
-    def resident(*_):
-        return np.array([psutil.Process().memory_info().rss])
-
-    before = resident()[0]
-    return (read_with_rpdask(FORMS[name][2](path), resident).max() - before) / 2**20
+    before = psutil.Process().memory_info().rss
+    read_with_rpdask(FORMS[name][2](path), touch)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - before / 2**20
 
 
 def run(read, source, path):
     read(source(path))
 
 
-def compare(folder, table, names, with_memory):
+def best_times(work, repeats=3):
+    """The least time by the clock and by the processor, after a run that warms the caches."""
+
+    def both():
+        start = time.process_time()
+        return timed(work)[0], time.process_time() - start
+
+    return np.min([both() for _ in range(1 + repeats)][1:], axis=0)
+
+
+def speed(name, rows, path):
+    _, write, source, read = FORMS[name]
+    write(path, rows)
+    ways = (read, read_with_rpdask)
+    theirs, ours = (best_times(partial(run, way, source, path)) for way in ways)
+    again = best_times(partial(read_with_rpdask, open_array(source(path))))
+    speeds = (len(rows) * WIDTH * 4 / 1e6 / seconds for seconds in (theirs[0], ours[0]))
+    return *speeds, *(f"{ratio:.0%}" for ratio in (*theirs / ours, theirs[0] / again[0]))
+
+
+def memory(name, rows, path):
+    paths = [path.replace("/all", "/quarter"), path]
+    for each, part in zip(paths, (rows[: len(rows) // 4], rows), strict=True):
+        FORMS[name][1](each, part)
+    with ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1) as pool:
+        return list(pool.map(partial(memory_growth, name), paths))
+
+
+def compare(measure, table, names):
     for name in names:
-        suffix, write, source, read = FORMS[name]
+        suffix, write, *_ = FORMS[name]
         rows = table[: int(len(table) * TEXT_SHARE)] if write is write_text else table
-        (scratch := folder / "form").mkdir()
-        write(path := f"{scratch}/all{suffix}", rows)
-        times = [best_time(partial(run, way, source, path), 2) for way in (read, read_with_rpdask)]
-        opened = open_array(source(path))
-        again = best_time(partial(read_with_rpdask, opened), 2)
-        growth = [None, None]
-        if with_memory:
-            write(quarter := f"{scratch}/quarter{suffix}", rows[: len(rows) // 4])
-            with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-                growth = list(pool.map(partial(memory_growth, name), (quarter, path)))
-        shutil.rmtree(scratch)
-        speeds = (len(rows) * WIDTH * 4 / 1e6 / seconds for seconds in times)
-        yield name, *speeds, f"{times[0] / times[1]:.0%}", f"{times[0] / again:.0%}", *growth
+        with tempfile.TemporaryDirectory() as folder:
+            yield name, *measure(name, rows, f"{folder}/all{suffix}")
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--forms", nargs="+", default=list(FORMS), choices=FORMS, metavar="FORM")
     parser.add_argument("--blocks", type=int, default=32, help="the data's size, in 16 MiB blocks")
-    parser.add_argument("--memory", action="store_true", help="also measure memory")
+    parser.add_argument("--memory", action="store_true", help="measure memory, and not speed")
     args = parser.parse_args()
     count = 4096 if args.quick else args.blocks * BLOCK
     values = np.random.default_rng(0).standard_normal(count * WIDTH, np.float32)
@@ -187,10 +208,12 @@ def main():
     )
     pa.set_cpu_count(1)
     print(f"{count:,} x {WIDTH} float32 on {hardware()}\n")
-    header = ["Form", "Library, MB/s", "Reader, MB/s", "Ratio", "Later passes"]
-    header += ["MiB at n / 4", "MiB at n"]
-    with tempfile.TemporaryDirectory() as folder:
-        print_table(header, compare(Path(folder), table, args.forms, args.memory))
+    if args.memory:
+        get_context("forkserver").set_forkserver_preload(["benchmarks.tables"])
+        print_table(["Form", "MiB at n / 4", "MiB at n"], compare(memory, table, args.forms))
+        return
+    header = ["Form", "Library, MB/s", "Reader, MB/s", "Ratio", "By CPU time", "Later passes"]
+    print_table(header, compare(speed, table, args.forms))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,15 @@
 """How rows are grouped into blocks: by size alone, never by the number of workers."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from math import prod
+from operator import getitem
+from typing import Any
+from uuid import uuid4
 
 import dask.array as da
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 # Counted in values, so that every dtype gets the same blocks: 16 MiB of float32.
 BLOCK_VALUES = 2**22
@@ -88,13 +94,31 @@ def joined(runs: Iterable[int], target: int) -> list[int]:
 
 def regroup(array: da.Array, target: int) -> da.Array:
     """Whole rows in each block, with short runs joined and very long ones cut."""
-    runs, sizes = array.chunks[0], list[int]()
+    runs = array.chunks[0]
     if len(runs) > 2 * _JOINED_AT_ONCE * len(joined(runs, target)):
         length = _JOINED_AT_ONCE * sum(runs) // len(runs)
         array = with_row_chunks(array, tuple(joined(runs, length)))
-    for run in joined(array.chunks[0], target):
-        sizes += even_runs(run, target) if run > LONGEST_RUN * target else [run]
+    sizes = (size for run in joined(array.chunks[0], target) for size in _pieces(run, target))
     return with_row_chunks(array, tuple(sizes))
+
+
+def cut(array: da.Array, target: int) -> da.Array:
+    """Very long blocks as views of `target` rows. Dask's `rechunk` would copy them."""
+    if max(array.chunks[0]) <= LONGEST_RUN * target:
+        return array
+    name, rest = f"rpdask-cut-{uuid4().hex}", (0,) * (array.ndim - 1)
+    tasks, sizes, inputs = dict[Any, Task](), list[int](), list[Any]([array])
+    for i, run in enumerate(array.chunks[0]):
+        for start, stop in pairwise([0, *accumulate(_pieces(run, target))]):
+            key = (name, len(sizes), *rest)
+            tasks[key] = Task(key, getitem, TaskRef((array.name, i, *rest)), slice(start, stop))
+            sizes.append(stop - start)
+    graph = HighLevelGraph.from_collections(name, tasks, inputs)
+    return da.Array(graph, name, (tuple(sizes), *array.chunks[1:]), meta=array)
+
+
+def _pieces(run: int, target: int) -> list[int]:
+    return even_runs(run, target) if run > LONGEST_RUN * target else [run]
 
 
 def with_row_chunks(array: da.Array, sizes: tuple[int, ...]) -> da.Array:

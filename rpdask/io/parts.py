@@ -21,10 +21,10 @@ from rpdask.io.arrays.dtypes import widened, widened_type
 from rpdask.io.chunking import (
     LONGEST_RUN,
     block_rows,
+    cut,
     even_runs,
     is_tiled,
     joined,
-    regroup,
     require_within_limits,
     sparse_width,
     tiles,
@@ -82,7 +82,7 @@ def stack(parts: list[Part], width: int | None = None, feature_axis: int | None 
     if max(sizes) > LONGEST_RUN * target and not is_sparse:
         _require_room(first.name, max(sizes) * prod(first.shape[1:]) * meta.dtype.itemsize)
     chunks = (tuple(sizes), *((length,) for length in first.shape[1:]))
-    return regroup(_read_lazily(_Spans(parts, chunks), meta), target)
+    return cut(_read_lazily(_Spans(parts, chunks), meta), target)
 
 
 def _tiled(part: Part, feature_axis: int | None, meta: np.ndarray) -> da.Array:

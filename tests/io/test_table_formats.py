@@ -281,3 +281,30 @@ def test_arrow_objects():
         np.testing.assert_array_equal(open_array(source), ROWS)
     with pytest.raises(ValueError, match="pass a Table"):
         open_array(TABLE.schema)
+
+
+@pytest.mark.parametrize("kind", [pa.list_, pa.large_list, lambda values: pa.list_(values, 4)])
+@pytest.mark.parametrize("fault", [None, [1, None, 3, 4], [1, 2]])
+def test_mapped_vectors_in_short_batches(tmp_path, kind, fault):
+    cells, expected, kind = ROWS.tolist(), ROWS.copy(), kind(pa.float32())
+    is_cut = fault is None or len(fault) < 4
+    cells[33] = None if is_cut and hasattr(kind, "list_size") else fault
+    expected[33] = np.nan if is_cut else np.array(fault, float)
+    table = pa.table({"e": pa.array(cells, kind)})
+    with pa.ipc.new_stream(path := tmp_path / "t.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=7)
+    dataset = open_dataset(path, columns=["e"], keep=["e"])
+    np.testing.assert_array_equal(dataset.rows, expected)
+    assert dataset.extra.compute().equals(table)
+
+
+def test_an_arrow_stream_that_is_compressed_only_after_its_first_batch(tmp_path):
+    def written(table, compression):
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression)
+        with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
+            stream.write(table)
+        return [each.serialize() for each in pa.ipc.MessageReader.open_stream(sink.getvalue())]
+
+    messages = written(TABLE[:20], None) + written(TABLE[20:], "zstd")[1:]
+    (tmp_path / "t.arrow").write_bytes(b"".join(messages))
+    assert_reads_as(tmp_path / "t.arrow", TABLE)

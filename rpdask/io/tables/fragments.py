@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby, pairwise
+from math import prod
 from typing import Any
 
 import dask
@@ -25,7 +26,6 @@ from rpdask.io.tables.columns import (
     require_few_columns,
 )
 from rpdask.io.tables.ids import UNNAMED_INDEX
-from rpdask.io.tables.kept import copied
 from rpdask.io.tables.table import Convert, Table
 from rpdask.io.tables.vectors import plain
 from rpdask.nearest.sparse import stacked
@@ -35,6 +35,8 @@ Read = Callable[[list[str], slice, int], Iterable[Any]]
 
 # Of kept columns. Few enough for long texts to fit in memory.
 _PIECE_ROWS = 2**14
+# So that a batch of vectors is decoded within a core's cache.
+_BATCHES_A_BLOCK = 16
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,11 @@ class Fragment:
     read: Read
     # Lengths of the runs of rows that are decoded from their start. None: any row can be reached.
     runs: list[int] | None = None
-    # Whether `read` gives views of a mapped file, which would change or vanish with it.
-    is_mapped: bool = False
+
+
+def batch_rows(names: list[str], length: int) -> int:
+    """How much of a block of `length` rows to decode at once. Each column has a fixed cost."""
+    return max(1, min(length, length * len(names) // _BATCHES_A_BLOCK))
 
 
 def held_fragment(name: str, table: pa.Table) -> Fragment:
@@ -59,7 +64,7 @@ def _read_held(table: pa.Table, names: list[str], rows: slice, length: int) -> l
 
 def gathered(batches: Iterable[Any], least: int, size: Any = len) -> Iterator[pa.Table]:
     """Neighbours of one schema, as tables of at least that size where there are enough."""
-    for _, alike in groupby(map(pa.table, batches), lambda table: table.schema):
+    for _, alike in groupby(map(_as_table, batches), lambda table: table.schema):
         tables, total = [], 0
         for table in alike:
             tables.append(table)
@@ -67,6 +72,11 @@ def gathered(batches: Iterable[Any], least: int, size: Any = len) -> Iterator[pa
                 yield pa.concat_tables(tables)
                 tables, total = [], 0
         yield from [pa.concat_tables(tables)] if tables else ()
+
+
+def _as_table(batch: Any) -> pa.Table:
+    """`pa.table` would export even a table through the C interface, and import it again."""
+    return batch if isinstance(batch, pa.Table) else pa.Table.from_batches([batch])
 
 
 def extended(fragment: Fragment, added: dict[str, Any]) -> Fragment:
@@ -115,7 +125,7 @@ def _with_periods(fragment: Fragment) -> Fragment:
 def _read_period(read: Read, name: str, dtype: str, names: list[str], *args: Any) -> Iterator[Any]:
     from pandas.api.types import pandas_dtype
 
-    for table in map(pa.table, read(names, *args)):
+    for table in map(_as_table, read(names, *args)):
         if name in names:
             periods = pandas_dtype(dtype).__from_arrow__(plain(table[name]))
             texts = pa.array(periods.astype(str), pa.string(), periods.isna())
@@ -193,7 +203,9 @@ class Fragments(Table):
         return found
 
     def pieces(self, names: list[str]) -> list[Delayed]:
-        calls = (partial(_table, f.name, f.read, names, rows) for f, rows in self.spans)
+        calls = (
+            partial(_table, f.name, f.read, names, rows, _PIECE_ROWS) for f, rows in self.spans
+        )
         return [dask.delayed(call)() for call in calls]
 
     def heads(self, names: list[str], counts: dict[int, int]) -> list[pa.Table]:
@@ -203,7 +215,7 @@ class Fragments(Table):
             # Neighbours are read together, since each read opens the file.
             follows = spans and spans[-1][0] is f and spans[-1][1].stop == start
             spans.append((f, slice(spans.pop()[1].start if follows else start, start + count)))
-        return [_table(f.name, f.read, names, rows) for f, rows in spans]
+        return [_table(f.name, f.read, names, rows, rows.stop - rows.start) for f, rows in spans]
 
     def array(self, names: list[str], convert: Convert, like: Any, roles: Roles) -> da.Array:
         return stack(self._parts(names, convert, like, roles), _cost(roles))
@@ -214,7 +226,7 @@ class Fragments(Table):
         for stored, f in zip(self.stored, self.fragments, strict=True):
             if stored is not f:
                 require_columns(stored.name, stored.schema.names, needed)
-            read = partial(_block, f.read, names, convert, like, length, f.is_mapped)
+            read = partial(_block, f.read, names, convert, like, length)
             shape, mean = (f.count, *like.shape[1:]), roles.stored_values or 0
             nonzeros = round(f.count * mean) if is_sparse(like) else None
             parts.append(Part(f.name, shape, like.dtype, read, f.runs, nonzeros=nonzeros))
@@ -247,30 +259,38 @@ def _cost(roles: Roles) -> int:
     return roles.width if roles.stored_values is None else max(1, round(2 * roles.stored_values))
 
 
-def _table(name: str, read: Read, names: list[str], rows: slice) -> pa.Table:
+def _table(name: str, read: Read, names: list[str], rows: slice, length: int) -> pa.Table:
     with reading(name):
-        table = pa.concat_tables(map(pa.table, read(names, rows, _PIECE_ROWS)))
+        table = pa.concat_tables(map(_as_table, read(names, rows, length)))
         _require_rows(len(table), rows)
         return table
 
 
 def _block(
-    read: Read, names: list[str], convert: Any, like: Any, length: int, must_copy: bool, rows: slice
+    read: Read, names: list[str], convert: Any, like: Any, length: int, rows: slice
 ) -> np.ndarray:
     # A block of about the usual length is joined in one step, and a longer one is filled.
     count = rows.stop - rows.start
-    tables = gathered(read(names, rows, length), count if count < 2 * length else length)
+    least = count if count < 2 * length else batch_rows(names, length)
+    tables, done = gathered(read(names, rows, length), least), 0
     if is_sparse(like):
         _require_rows((sparse := stacked(list(map(convert, tables)))).shape[0], rows)
         return sparse
-    block, done = np.empty((count, *like.shape[1:]), like.dtype), 0
     for table in tables:
-        if len(table) == len(block):
-            return convert(copied(table) if must_copy else table)
+        if len(table) == count:
+            return convert(table)
+        if not done:
+            block = _empty((count, *like.shape[1:]), like.dtype)
         block[done : done + len(table)] = convert(table)
         done += len(table)
     _require_rows(done, rows)
     return block
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Arrow's pool reuses its pages, where NumPy would have the system clear new ones."""
+    buffer = None if dtype.hasobject else pa.allocate_buffer(prod(shape) * dtype.itemsize)
+    return np.ndarray(shape, dtype, buffer)
 
 
 def _require_rows(count: int, rows: slice) -> None:

@@ -49,7 +49,9 @@ def repeats(table: pa.Table) -> bool:
     if table.num_columns == 1 and pa.types.is_integer(first.type) and not first.null_count:
         # Many times quicker than hashing.
         values = first.to_numpy()
-        ordered = values if (values[1:] > values[:-1]).all() else np.sort(values)
+        if (values[1:] > values[:-1]).all():
+            return False
+        ordered = np.sort(values)
         return bool((ordered[1:] == ordered[:-1]).any())
     levels = (as_text(column).fill_null("").cast(pa.string()) for column in table.columns)
     return len(pc.binary_join_element_wise(*levels, "\0").unique()) < len(table)

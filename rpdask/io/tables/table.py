@@ -94,6 +94,7 @@ def _choose_key(table: Table, keys: list[Key], named: bool) -> tuple[Key, np.dty
             limit = min(_SURVEY_ROWS, len(seen) * _SURVEY_BYTES // max(1, seen.nbytes))
             counts = _spread(table.sizes, max(limit, _FIRST_ROWS))
             seen = concatenated(table.heads(list(key), counts), schema)
+        seen = seen.combine_chunks()
         if named or not ids.repeats(seen):
             return key, ids.id_type(seen)
     return (), np.dtype(object)

@@ -127,7 +127,8 @@ def _commonest(lengths: np.ndarray) -> int:
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
+    lengths = pc.list_value_length(lists)
+    return (lengths.fill_null(0) if lists.null_count else lengths).to_numpy()
 
 
 def to_matrix(shapes: list[Shape], dtype: np.dtype, table: Any) -> np.ndarray:
@@ -160,8 +161,8 @@ def _values(column: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
         raise ValueError(f"a column holds {column.type}, where other rows have shape {shape}")
     if not shape:
         return _numbers(column).astype(dtype, copy=False)[:, None]
-    whole = _lengths(column) == shape[0]
-    if whole.all():
+    is_fixed = getattr(column.type, "list_size", None) == shape[0] and not column.null_count
+    if is_fixed or (whole := _lengths(column) == shape[0]).all():
         return _values(column.flatten(), shape[1:], dtype).reshape(len(column), width)
     block = np.full((len(column), width), np.nan, dtype)
     block[whole] = _values(column.filter(whole), shape, dtype)

@@ -17,7 +17,7 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, name_of_all, printable
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
-from rpdask.io.tables.fragments import Fragment, Fragments, extended
+from rpdask.io.tables.fragments import Fragment, Fragments, batch_rows, extended
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -39,8 +39,9 @@ class _File:
         footer, starts = _footer(self)
         groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
         left = rows.stop - rows.start
+        length = min(left, batch_rows(names, length))
         with self.opened(footer) as file:
-            for batch in file.iter_batches(min(length, left), groups, names, use_threads=False):
+            for batch in file.iter_batches(length, groups, names, use_threads=False):
                 yield batch.select(names)[:left]
                 if (left := left - len(batch)) <= 0:
                     return

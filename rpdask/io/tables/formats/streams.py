@@ -1,6 +1,7 @@
 """Arrow and polars tables, and queries that give their rows once: polars' lazy frames, DuckDB."""
 
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -18,7 +19,9 @@ from rpdask.io.tables.fragments import Fragment, Fragments, Held, gathered, held
 
 _NAME = "the table"
 # What does not stay in memory goes to files of about this size.
-FILE_BYTES = 2**26
+FILE_BYTES = 2**25
+# With more, the batches of a file are shorter than half a block.
+_MOST_BATCHES = 4
 # DuckDB's own batches of a million rows would take gigabytes for embeddings.
 BATCH_ROWS = 2**12
 
@@ -62,7 +65,7 @@ def _batches(source: Any, options: ReadOptions) -> Iterable[Any] | None:
     # Some of these objects take any attribute for the name of a column.
     methods = () if type(source).__module__.startswith("pyspark") else dir(type(source))
     if "collect_batches" in methods:
-        return map(partial(_from_polars, options), source.collect_batches(chunk_size=BATCH_ROWS))
+        return map(partial(_from_polars, options), source.collect_batches())
     if "to_arrow_reader" in methods and "columns" in methods:  # A DuckDB relation.
         return source.to_arrow_reader(BATCH_ROWS)
     if "iter_batches" in methods:  # A ParquetFile.
@@ -74,16 +77,25 @@ def _batches(source: Any, options: ReadOptions) -> Iterable[Any] | None:
 
 def spooled(name: str, batches: Iterable[Any]) -> Fragments:
     """Rows that come once, kept where they can be read again: a query may not repeat its order."""
-    fragments: list[Fragment] = []
+    kept: list[Future[Fragment]] = []
     folder, size = None, 0
-    with reading(name):
+    with reading(name), ThreadPoolExecutor(1) as writer:
         for table in gathered(map(_without_shared_text, batches), FILE_BYTES, attrgetter("nbytes")):
-            if (size := size + table.nbytes) <= spill.HELD_BYTES:
-                fragments.append(held_fragment(name, table))
-                continue
-            folder = folder or spill.Spill()
-            fragments.append(ipc.fragment_of(Location.of(folder.write(table)), folder))
+            if (size := size + table.nbytes) > spill.HELD_BYTES:
+                folder = folder or spill.Spill()
+            if kept:  # One table is put away while the query fills the next.
+                kept[-1].result()
+            kept.append(writer.submit(_put_away, name, table, folder))
+        fragments = [each.result() for each in kept]
     return Fragments(name, fragments, fill_absent=True, in_memory=True)
+
+
+def _put_away(name: str, table: pa.Table, folder: spill.Spill | None) -> Fragment:
+    """Short batches are joined once, and not in every pass."""
+    table = table.combine_chunks() if len(table.to_batches()) > _MOST_BATCHES else table
+    if folder is None:
+        return held_fragment(name, table)
+    return ipc.fragment_of(Location.of(folder.write(table)), folder)
 
 
 def _without_shared_text(batch: Any) -> pa.Table:
