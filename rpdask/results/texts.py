@@ -77,8 +77,10 @@ def cluster_texts(
     is_described[np.argsort(-masses, kind="stable")[:MOST_DESCRIBED]] = True
     characters = np.clip(dataset.rows.size // _VALUES_PER_CHARACTER, *_ALL_CHARACTERS)
     budget = _Budget(is_described, np.clip(characters // len(masses), *_CLUSTER_CHARACTERS))
-    texts = dataset.texts.blocks(labels.chunks[0])
-    sample = partial(_of_block, budget)
+    # The labels are cut to fit the texts as they are read, so that no text is copied or sent.
+    sizes = tuple(filter(None, dataset.texts.sizes))
+    labels, distances = (each.rechunk((sizes,), method="tasks") for each in (labels, distances))
+    texts, sample = dataset.texts.blocks(sizes), partial(_of_block, budget)
     partials = map_rows("rpdask-texts", sample, labels[:, None], distances, texts)
     return tree_reduce("rpdask-texts", partials, partial(_merged, budget), _finished, budget)
 

@@ -57,7 +57,8 @@ def array_of(name: str, calls: list[Any], sizes: Sequence[int], like: Any) -> da
 
 
 def _joined(schema: pa.Schema, skip: int, count: int, *tables: pa.Table) -> pa.Table:
-    return copied(concatenated(tables, schema).slice(skip, count))
+    whole = concatenated(tables, schema)
+    return whole if count == len(whole) else copied(whole.slice(skip, count))
 
 
 def copied(table: pa.Table) -> pa.Table:
