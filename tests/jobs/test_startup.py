@@ -2,6 +2,7 @@ import os
 import socket
 from urllib.request import ProxyHandler, build_opener
 
+import dask
 import psutil
 import pytest
 from distributed import LocalCluster, Security
@@ -28,6 +29,15 @@ def test_the_default_cluster_opens_only_its_pages_and_only_on_loopback():
         pages = {("127.0.0.1", server.http_server.port) for server in (worker, scheduler)}
         assert listening() - before == pages
         assert worker.http_application.applications == []
+
+
+@pytest.mark.slow
+def test_a_killed_worker_is_awaited_however_slowly_it_comes_back():
+    hasty = dask.config.set({"distributed.deploy.lost-worker-timeout": "1 ms"})
+    with hasty, connect(Placement(workers=1)) as client:
+        killed = client.submit(os.getpid).result()
+        psutil.Process(killed).kill()
+        assert client.submit(os.getpid, pure=False).result(timeout=30) != killed
 
 
 def test_the_bokeh_pages_come_with_the_first_visit():
