@@ -54,7 +54,7 @@ def find_duplicates(
     """
     settings = DuplicateSettings(threshold, metric, recall, on_invalid)
     data, order = curation.open_preferring(X, prefer)
-    others = None if against is None else open_dataset(against)
+    others = None if against is None else curation.open_against(against)
     dedup = curation.Dedup(data, settings, order, others)
     found = dedup.find()
     duplicate_of, similarity = (

@@ -56,10 +56,10 @@ def fit(
 
         for output in into[0].outputs:
             check_grid(output, data)
-        if output.target.suffix == ".csv":
-            from rpdask.results.tables import check_kept
+            if output.target.suffix == ".csv":
+                from rpdask.results.tables import check_kept
 
-            check_kept(output.target, data, features=into[0].partition)
+                check_kept(output.target, data, features=into[0].partition)
     with running("cluster", data, fit_needs(data.rows, settings, ks, *into[:1])):
         held = replace(data, rows=cached(data.rows))
         models = fit_many(held.rows, settings, ks, weights=data.weights, **options)

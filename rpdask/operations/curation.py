@@ -1,6 +1,8 @@
 """Finding near-duplicates and subsets, and storing them."""
 
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,6 +31,8 @@ from rpdask.operations.running import Needs, require_columns, running
 _MOST_COPIED, _SHOWN_ROWS = 15, 24
 # Examples in a line of the summary, and the length of their texts.
 _TOLD_PAIRS, _TOLD_CHARACTERS = 2, 60
+# Past this, float64 skips whole numbers, such as times in nanoseconds.
+_EXACT_FLOATS = 2**53
 _Write = Callable[[Any], None]
 
 
@@ -45,20 +49,48 @@ def open_preferring(source: Any, prefer: Any, **options: Any) -> tuple[Dataset, 
     """The rows, and their order by `prefer`: a column, an array beside them, a file or values."""
     if prefer is None:
         return open_dataset(source, **options), None
+    if _are_whole(prefer):
+        prefer = np.unique(prefer, return_inverse=True)[1].reshape(np.shape(prefer))
     try:
         data = open_dataset(source, **options | {"weights": prefer})
     except ValueError as error:
         data = open_dataset(source, **options)
         if not (isinstance(prefer, str) and data.columns):
             raise ValueError(str(error).replace("weights", "prefer", 1)) from None
-        import pyarrow.compute as pc
-
-        # Dates and text have an order too.
-        column: Any = open_dataset(source, **options | {"keep": [prefer]}).extra
-        order = pc.array_sort_indices(column.compute()[0], "descending")
-        return data, order.to_numpy().astype(np.int64)
+        return data, _by_column(source, prefer, options)  # Dates and text have an order too.
     with in_process(data.in_memory):
-        return replace(data, weights=None), best_first(compute("prefer", data.weights)[0])
+        (values,) = compute("prefer", data.weights)
+    data = replace(data, weights=None)
+    if isinstance(prefer, str) and data.columns and (abs(values) >= _EXACT_FLOATS).any():
+        with suppress(ValueError):  # No column of a table, or no whole numbers.
+            return data, _by_column(source, prefer, options, whole_where=~np.isnan(values))
+    return data, best_first(values)
+
+
+def _are_whole(values: Any) -> bool:
+    """Integers in memory, which are ranked first: as weights they would be float64."""
+    is_held = isinstance(values, list | np.ndarray) or hasattr(values, "to_numpy")
+    return is_held and np.asarray(values).dtype.kind in "iu"
+
+
+def _by_column(source: Any, name: str, options: Any, whole_where: Any = None) -> np.ndarray:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kept: Any = open_dataset(source, **options | {"keep": [name]}).extra
+    column = kept.compute()[0]
+    if whole_where is not None and not pa.types.is_floating(column.type):  # A CSV file gives text.
+        column = pc.if_else(whole_where, column, None).cast(pa.decimal128(38))
+    return pc.array_sort_indices(column, "descending").to_numpy().astype(np.int64)
+
+
+def open_against(source: Any) -> Dataset:
+    """Messages call an array in memory X, which here is the other one."""
+    try:
+        data = open_dataset(source)
+    except ValueError as error:
+        raise ValueError(re.sub(r"^X\b(?!\S)", "against", str(error))) from None
+    return replace(data, name="against") if data.in_memory else data
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,23 @@ def test_higher_values_are_preferred(short_segments):
         np.testing.assert_array_equal(found.duplicate_of, expected)
 
 
+@pytest.mark.parametrize("form", ["array", "frame", "npy", "parquet", "csv"])
+def test_whole_numbers_that_float64_would_round_keep_their_order(form, tmp_path):
+    source = frame = pd.DataFrame({"x": [1.5] * 4, "y": [2.5] * 4})
+    prefer = 2**60 + np.array([1, 0, 3, 2])
+    if form == "npy":
+        np.save(tmp_path / "best.npy", prefer)
+        prefer = str(tmp_path / "best.npy")
+    elif form != "array":
+        column = pd.array(prefer)
+        column[1] = None
+        source, prefer = frame.assign(best=column), "best"
+    if form in ("parquet", "csv"):
+        getattr(source, f"to_{form}")(tmp_path / f"rows.{form}", index=False)
+        source = tmp_path / f"rows.{form}"
+    assert np.asarray(find_duplicates(source, prefer=prefer).duplicate_of).tolist() == [2, 2, -1, 2]
+
+
 def test_against_marks_the_rows_that_match_another_set(short_segments):
     X, other = np.split(clumps(), [700])
     is_near = cdist(X, other, "cosine") <= 0.05
@@ -163,7 +180,8 @@ def test_invalid_rows_are_refused_or_passed_over():
         ({"recall": 0}, "recall must be"),
         ({"prefer": [1, 2]}, r"prefer has shape \(2,\)"),
         ({"prefer": "score"}, "prefer: "),
-        ({"against": np.ones((2, 4))}, "has 4 features"),
+        ({"against": np.ones((2, 4))}, "against has 4 features, but X"),
+        ({"against": np.ones((0, 3))}, "against has no rows"),
         ({"against": np.ones((2, 3)), "prefer": np.ones(5)}, "prefer cannot be used"),
     ],
 )

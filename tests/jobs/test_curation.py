@@ -58,8 +58,9 @@ def test_kept_text_stays_text_in_csv(rpdask, refusal, docs):
     rpdask("predict model.zarr docs.parquet --keep text,score -o out.csv")
     assert pl.read_csv("out.csv")["text"].to_list() == ("'" + docs["text"]).tolist()
     assert "cannot hold the column 'tags'" in refusal(
-        "cluster docs.parquet -k 3 --keep all -o x.csv"
+        "cluster docs.parquet -k 3 --keep all -o x.csv -o x.zarr"
     )
+    assert "keep needs" in refusal("cluster docs.parquet -k 3 --keep all -o x.zarr --centers c.csv")
 
 
 def test_dedup_writes_a_table_and_the_survivors(rpdask, docs):

@@ -162,6 +162,13 @@ class Reading(ReadOptions, Step):
     # The field that names values beside the rows.
     column_or_file: ClassVar[str] = "weights"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A table of centres has no rows of the input.
+        of_rows = [*listed(self.output), getattr(self, "survivors", None) or ""]
+        if self.keep and not set(map(suffix_of, of_rows)) & set(TABLES):
+            raise ValueError("keep needs a .parquet or .csv output")
+
     @property
     def reads(self) -> int:
         """How often the input is read from end to end, at most."""

@@ -43,8 +43,6 @@ class Curating(Reading):
         super().__post_init__()
         if self.weights is not None:
             raise ValueError(f"{self.name} takes no weights; to carry their column along, set keep")
-        if self.keep and not set(map(suffix_of, self.paths())) & set(TABLES):
-            raise ValueError("keep needs a .parquet or .csv output")
 
     def outputs(self, job: Job, data: "Dataset") -> "Outputs":
         from rpdask.operations.curation import Outputs
