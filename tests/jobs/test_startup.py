@@ -1,5 +1,6 @@
 import os
 import socket
+import time
 from urllib.request import ProxyHandler, build_opener
 
 import dask
@@ -37,6 +38,8 @@ def test_a_killed_worker_is_awaited_however_slowly_it_comes_back():
     with hasty, connect(Placement(workers=1)) as client:
         killed = client.submit(os.getpid).result()
         psutil.Process(killed).kill()
+        client.submit(int).result(timeout=30)
+        time.sleep(3)  # Dask would close the worker only once it has come back.
         assert client.submit(os.getpid, pure=False).result(timeout=30) != killed
 
 
