@@ -161,6 +161,18 @@ def test_a_model_is_explored_by_keyboard_on_a_map_to_scale(show, tmp_path):
     assert "Cluster" not in page.inner_text("#detail")
 
 
+def test_the_clusters_that_changed_are_named_and_can_be_chosen(show, tmp_path):
+    changes = {"moved": list(range(25)), "grew": [0, 27], "emptied": [30], "new": []}
+    save_model(tmp_path / "out.zarr", model_of(np.eye(30), changes=changes))
+    page = show()
+    moved, *rest = (text.strip() for text in page.locator("#changes dd").all_inner_texts())
+    assert moved.endswith("19 and 5 more") and rest == ["0 27", "30", "none"]
+    page.click("#changes button:text-is('0')")
+    assert "Since the model before: moved, grew." in page.inner_text("#detail")
+    page.click("#changes button:has-text('more')")
+    assert page.inner_text("#shown") == "1 to 12 of 25"
+
+
 def pixels(page, selector):
     with urlopen(page.locator(selector).first.get_attribute("src")) as file:
         return np.asarray(Image.open(file))

@@ -55,6 +55,7 @@ def describe_clusters(group: zarr.Group, image_shape: Sequence[int] | None) -> d
         "spreads": _rounded(spreads),
         "gaps": _rounded(near.gaps),
         "closest": near.closest.tolist(),
+        "changes": model.changes,
         "details": dict(_details(group, largest, near, columns, pictures, colours)),
     }
     return {

@@ -1,5 +1,6 @@
 // The table, its search and the chosen cluster. Users' text is only ever put in text nodes.
 const PAGE = 12;
+const MOST_CHANGED = 20;
 const $ = (selector) => document.querySelector(selector);
 const keys = { number: (i) => i, size: (i) => clusters.sizes[i], spread: (i) => clusters.spreads[i], gap: (i) => clusters.gaps[i] };
 const order = [...clusters.sizes.keys()];
@@ -13,6 +14,8 @@ let first = 0;
 let chosen = null;
 
 const detailOf = (i) => clusters.details[i] ?? {};
+const changes = Object.entries(clusters.changes ?? {}).map(([name, numbers]) => [name, new Set(numbers)]);
+const changesOf = (i) => changes.filter(([, numbers]) => numbers.has(i)).map(([name]) => name);
 
 function figure(value) {
   if (value == null) return "–";
@@ -83,6 +86,7 @@ function drawDetail(i) {
     make("h2", { tabIndex: -1 }, swatch(i), `Cluster ${i}`),
     make("p", {}, `${size}, ${share} of all`, clusters.weights && `, with a weight of ${figure(clusters.weights[i])}`, ".",
       keys.gap(i) != null && [` Its least gap is ${gapOf(i)}, to cluster `, link(clusters.closest[i]), "."]),
+    changesOf(i).length > 0 && make("p", {}, `Since the model before: ${changesOf(i).join(", ")}.`),
     picture(i),
     ...part("Keywords", keywords, () => make("div", {}, chips(keywords))),
     ...part("Typical texts", texts, () => make("div", {}, texts.map((text) => make("blockquote", { dir: "auto" }, text)))),
@@ -117,11 +121,11 @@ function choose(i) {
 function list(wanted) {
   words = wanted;
   const matches = (i) => {
-    const { keywords = [], texts = [], columns = [] } = clusters.details[i];
-    const text = [...keywords, ...texts, ...columns.map(([name]) => name)].join("\n").toLowerCase();
+    const { keywords = [], texts = [], columns = [] } = detailOf(i);
+    const text = [...changesOf(i), ...keywords, ...texts, ...columns.map(([name]) => name)].join("\n").toLowerCase();
     return words.every((word) => text.includes(word));
   };
-  listed = words.length ? order.filter((i) => i in clusters.details && matches(i)) : order;
+  listed = words.length ? order.filter((i) => (i in clusters.details || changesOf(i).length) && matches(i)) : order;
   for (const react of onList) react();
 }
 
@@ -144,6 +148,13 @@ function find(query) {
   choose(isCluster ? number : ((query ? null : chosen) ?? listed[0] ?? null));
 }
 
+for (const [name, numbers] of changes) {
+  // A lower k leaves numbers that no cluster has.
+  const some = [...numbers].slice(0, MOST_CHANGED).flatMap((i) => [i in clusters.sizes ? link(i) : make("span", {}, i), " "]);
+  const rest = numbers.size - MOST_CHANGED;
+  const more = rest > 0 && make("button", { onclick: () => find(($("#find").value = name)) }, `and ${figure(rest)} more`);
+  $("#changes dl").append(make("dt", {}, name), make("dd", {}, numbers.size ? some : "none", more));
+}
 for (const heading of document.querySelectorAll("th[data-by]")) heading.onclick = () => sortBy(heading);
 $("#back").onclick = () => turnTo(first - PAGE);
 $("#next").onclick = () => turnTo(first + PAGE);
