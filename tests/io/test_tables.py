@@ -180,7 +180,7 @@ def test_every_level_of_an_index_is_in_the_id(tmp_path, kind):
         (pa.array(["x", "y"], pa.string_view()), ["x", "y"]),
         (pa.array([{"$oid": "a"}, {"$oid": "b"}]), ["{'$oid': 'a'}", "{'$oid': 'b'}"]),
         (pa.array([b"\xff", b"\x01"]), ["ff", "01"]),
-        (pa.array([UUID(int=1), UUID(int=2)]), [str(UUID(int=1)), str(UUID(int=2))]),
+        (pa.array([UUID(int=1).bytes, UUID(int=2).bytes], pa.uuid()), [str(UUID(int=1)), str(UUID(int=2))]),
     ],
 )
 def test_ids_of_any_type(values, ids):

@@ -35,8 +35,8 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
 
 def _fragment(name: str, dataset: lance.LanceDataset) -> Fragment:
     # A scan knows the filter that the data set may have been opened with.
-    scan = dataset.scanner()
-    return Fragment(name, scan.projected_schema, scan.count_rows(), partial(_read, dataset))
+    count = dataset.scanner(columns=[], with_row_id=True).count_rows()
+    return Fragment(name, dataset.scanner().projected_schema, count, partial(_read, dataset))
 
 
 def _read(
