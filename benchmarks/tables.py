@@ -209,7 +209,7 @@ def main():
     pa.set_cpu_count(1)
     print(f"{count:,} x {WIDTH} float32 on {hardware()}\n")
     if args.memory:
-        get_context("forkserver").set_forkserver_preload(["benchmarks.tables"])
+        get_context("forkserver").set_forkserver_preload(["datasets", "rpdask.io.opening"])
         print_table(["Form", "MiB at n / 4", "MiB at n"], compare(memory, table, args.forms))
         return
     header = ["Form", "Library, MB/s", "Reader, MB/s", "Ratio", "By CPU time", "Later passes"]

@@ -174,3 +174,38 @@ def test_nodata_at_the_end_of_float32_may_be_rounded(tmp_path, nodata):
         assert np.isnan(expected).sum() == 1
         np.testing.assert_array_equal(open_array(scene), expected)
         np.testing.assert_array_equal(open_array(image, feature_dim="band"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("tag", [None, -9999, -np.inf])
+def test_the_end_of_a_float_type_is_no_data_without_its_tag(tmp_path, dtype, tag):
+    cube = np.where(CUBE == -9, np.finfo(dtype).min, CUBE).astype(dtype)
+    write_geotiff(scene := tmp_path / "scene.tif", cube, nodata=tag)
+    expected = np.where(CUBE == -9, np.nan, CUBE).reshape(3, -1).T
+    with rioxarray.open_rasterio(scene) as image:
+        for source in (scene, image):
+            np.testing.assert_array_equal(open_array(source, feature_dim="band"), expected)
+    np.testing.assert_array_equal(open_array(cube, feature_dim=0, nodata=-1.8e308), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.* differ across bands")
+@pytest.mark.parametrize("scales", [(2, 2, 2), (0.5, 2, -4)])
+@pytest.mark.parametrize("offsets", [(7, 7, 7), (0, 100, -3)])
+def test_each_band_has_its_own_scale_and_offset(tmp_path, scales, offsets):
+    write_geotiff(scene := tmp_path / "scene.tif", CUBE, nodata=-9)
+    with rasterio.open(scene, "r+") as raster:
+        raster.scales, raster.offsets = scales, offsets
+    expected = np.where(CUBE == -9, np.nan, CUBE).reshape(3, -1).T * scales + offsets
+    np.testing.assert_array_equal(open_array(scene), expected)
+    for how in ("cache", "masked", "mask_and_scale", "chunks"):
+        with rioxarray.open_rasterio(scene, **{how: True}) as image:
+            for source, columns in (
+                (image, [0, 1, 2]),
+                (image.sel(band=[3, 2]), [2, 1]),
+                (image.assign_coords(band=list("rgb")).transpose(), None),
+            ):
+                rows = open_array(source.transpose("y", "x", ...), feature_dim="band")
+                np.testing.assert_array_equal(rows, expected[:, columns or slice(None)])
+    if len(set(scales)) > 1:
+        with rioxarray.open_rasterio(scene) as image, pytest.raises(ValueError, match="scales"):
+            open_array((image * 0.5).assign_attrs(image.attrs), feature_dim="band")

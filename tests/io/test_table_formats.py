@@ -308,3 +308,30 @@ def test_an_arrow_stream_that_is_compressed_only_after_its_first_batch(tmp_path)
     messages = written(TABLE[:20], None) + written(TABLE[20:], "zstd")[1:]
     (tmp_path / "t.arrow").write_bytes(b"".join(messages))
     assert_reads_as(tmp_path / "t.arrow", TABLE)
+
+
+def test_a_class_label_is_no_feature(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    kind = datasets.ClassLabel(names=list("abc"))
+    columns = {"x": ROWS[:, 0], "y": ROWS[:, 1], "label": np.arange(60) % 3, "tags": [[0, 2]] * 60}
+    data = datasets.Dataset.from_dict(columns).cast_column("label", kind)
+    data = data.cast_column("tags", datasets.Sequence(kind))
+    data.save_to_disk(tmp_path / "saved")
+    data.to_parquet(tmp_path / "t.parquet")
+    streamed = data.to_iterable_dataset()
+    for source in (data, data.shuffle(0), streamed, tmp_path / "saved", tmp_path / "t.parquet"):
+        assert open_dataset(source).columns == ["x", "y"]
+    assert open_dataset(data, keep="all").extra.schema.names == ["label", "tags"]
+    np.testing.assert_array_equal(open_array(data, columns=["label"])[:, 0], columns["label"])
+
+
+@pytest.mark.parametrize("axes", [(0, 3, 2, 1), (0, 2, 1, 3)])
+def test_a_permuted_tensor_comes_as_it_is_shown(tmp_path, axes):
+    stored = np.arange(60 * 24, dtype="f4").reshape(60, 2, 3, 4)
+    table = pa.table({"e": pa.FixedShapeTensorArray.from_numpy_ndarray(stored.transpose(axes))})
+    with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=7)
+    for source in (table, table.to_reader(), tmp_path / "t.arrow"):
+        np.testing.assert_array_equal(open_array(source), stored.transpose(axes).reshape(60, 24))
+    with pytest.raises(ValueError, match="mean in two ways"):
+        open_array(pa.FixedShapeTensorArray.from_numpy_ndarray(stored.transpose(0, 3, 1, 2)))

@@ -256,3 +256,29 @@ def test_fractions_as_categories_are_not_passed_over():
     with pytest.raises(ValueError, match="'a' holds numbers as categories"):
         open_array(frame)
     np.testing.assert_array_equal(open_array(frame, columns=list("abc")), ROWS)
+
+
+@pytest.mark.parametrize("name", ["X", "X.1", "V1", "_c0", "column0"])
+def test_an_index_that_another_reader_has_named_is_no_feature(held_as, name):
+    def opened(first, **options):
+        frame = table()
+        frame.insert(0, name, first)
+        return open_dataset(held_as(frame), **options)
+
+    numbers = np.arange(100) ** 2 + 1
+    dataset = opened(numbers)
+    assert dataset.columns == ["a", "b", "humid"]
+    # An index that was stored beside it comes first.
+    assert dataset.id_column == "index" or dataset.ids.compute().tolist() == numbers.tolist()
+    for measured in (numbers + 0.5, numbers % 50, numbers - 9):
+        assert opened(measured).columns[0] == name
+    with pytest.raises(ValueError, match="a feature or the rows' numbers"):
+        opened(numbers[::-1])
+    assert opened(numbers[::-1], id_column=name).columns == ["a", "b", "humid"]
+    assert opened(numbers, columns=[name]).columns == [name]
+
+
+def test_x_beside_y_is_never_dropped_in_silence():
+    assert open_dataset(pd.DataFrame({"X": [5, 3, 9, 1, 7], "Y": 1})).columns == ["X", "Y"]
+    with pytest.raises(ValueError, match="a feature or the rows' numbers"):
+        open_array(pd.DataFrame({"X": range(9), "Y": 1}))

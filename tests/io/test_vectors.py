@@ -226,3 +226,23 @@ def test_sparse_spark_vectors(tmp_path, width):
         rows = rows[:, :24].toarray()
         assert np.isnan(rows[4]).any()
         np.testing.assert_array_equal(np.delete(rows, 4, 0), np.delete(expected, 4, 0))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_short_packed_vectors_are_refused(tmp_path, dtype, width):
+    packed = list(map(bytes, np.random.default_rng(0).normal(size=(30, width)).astype(dtype)))
+    frame = beside_a_number([base64.b64encode(cell).decode() for cell in packed])
+    files = [saved(frame, tmp_path / f"t.{suffix}") for suffix in ("csv", "jsonl")]
+    for source in (beside_a_number(packed), frame, *files):
+        with pytest.raises(ValueError, match="'e' looks like vectors"):
+            open_array(source)
+
+
+@pytest.mark.parametrize("size", [8, 16, 32])
+def test_digests_and_keys_are_no_vectors(size):
+    digests = [np.random.default_rng(i).bytes(size) for i in range(30)]
+    keys = [b"User:%011d" % (i * 7919**2) for i in range(30)]
+    encoded = [[base64.b64encode(cell).decode() for cell in cells] for cells in (digests, keys)]
+    for cells in (digests, keys, *encoded, list(map(bytes.hex, digests)), ["Standard"] * 30):
+        assert open_dataset(beside_a_number(cells)).columns == ["tokens"]

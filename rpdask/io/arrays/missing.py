@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse, islice, product
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import dask.array as da
@@ -104,12 +104,10 @@ class Decoder:
             marks.append(_DEFAULT_FILLS.get(stored.str[1:]))
         both, lows, highs = (typed(attrs.get(key)) for key in RANGES)
         low, high = both if len(both) == 2 else ((lows or [None])[0], (highs or [None])[0])
-        for mark, end in product((n for value in marks for n in _numbers(value)), _ENDS):
-            if (
-                stored.kind == "f"
-                and end <= float(np.finfo(dtype).max)
-                and 1 <= abs(float(mark)) / end < 1.02
-            ):
+        ends = _ENDS[: dtype.itemsize // 4] if dtype.kind == "f" else []
+        for mark, end in product((n for value in marks for n in _numbers(value)), ends):
+            # -1.8e308 is rounded past the end, and reads as infinity.
+            if 1 <= abs(float(mark)) / end <= (inf if end == ends[-1] else 1.02):
                 low = dtype.type(-end) if low is None and mark < 0 else low
                 high = dtype.type(end) if high is None and mark > 0 else high
         # A mark is rounded to a float type, since files give -3.4e38 for its nearest float32.
@@ -120,6 +118,14 @@ class Decoder:
         """With the user's mark, which for packed values may be the number as it is stored."""
         marks = Decoder.of({"nodata": nodata}, self.dtype).marks if self.packing else ()
         return replace(self, marks=self.marks + marks)
+
+    def for_raster(self) -> "Decoder":
+        """No pixel measures 3e38. It is the usual mark of no data, whose tag is easily lost."""
+        if self.dtype.kind != "f" or self.dtype.itemsize < 4:
+            return self
+        end = self.dtype.type(_ENDS[0])
+        low, high = -end if self.low is None else self.low, end if self.high is None else self.high
+        return replace(self, low=low, high=high)
 
     def for_unpacked_values(self, dtype: np.dtype) -> "Decoder":
         """For values that xarray has unpacked, but whose ranges and GDAL marks it has left."""

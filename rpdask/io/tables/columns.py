@@ -1,11 +1,14 @@
 """Which columns of a table are features, ids and weights, and which are only carried along."""
 
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 from math import prod
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,6 +34,14 @@ _PACKED = re.compile(
 _VECTOR_NAME = re.compile(r"(?i)(.*[\W_])?(embeddings?|emb|vec)|vectors?")
 # Numeric columns may as well be the features where they outnumber a list's values by this much.
 _OUTNUMBERED = 4
+# Fewer whole numbers rise as often by chance.
+_LEAST_COUNTED = 5
+# Names of a second column that make the first one's no sign of an index.
+_SECOND = re.compile(r"Y|V2|_c1|column0*1")
+# Measurements lie within this factor of 1, as only a sixth of random float32 values do.
+_USUAL_RANGE = 1e6
+# So many such values do not come by chance.
+_LEAST_PACKED = 12
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,8 @@ class Columns:
     sample: Callable[[list[str]], dict[str, pa.Array]]
     # The levels of a data frame's index.
     index: Key = ()
+    # Columns whose numbers stand for classes, and so are no features by default.
+    classes: frozenset[str] = frozenset()
 
     def kind(self, column: str) -> pa.DataType:
         """Numbers in any piece make a column numeric, so that text in another is refused."""
@@ -126,7 +139,9 @@ def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
         )
     named = [c for c in columns.kinds if c in columns.index or ids.is_id(c)]
     named = [c for c in named if not has_lists(columns.kind(c))]
-    taken = {*named, options.id_column, weights, *beside}
+    taken = {*named, *columns.classes, options.id_column, weights, *beside}
+    counters = _row_numbers(columns, set() if wanted else columns.kinds.keys() - taken)
+    taken.update(counters)
     free = wanted or [column for column in columns.kinds if column not in taken]
     samples = columns.sample([c for c in free if _needs_sample(columns.kind(c))])
     features = wanted or _default_features(columns, free, samples)
@@ -134,7 +149,7 @@ def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
     keys: list[Key] = (
         [(str(options.id_column),)]
         if options.id_column is not None
-        else _keys(columns, named, [*features, *listed(options.text_column)])
+        else _keys(columns, named, counters, [*features, *listed(options.text_column)])
     )
     unused = columns.kinds.keys() - features if listed(options.keep) == ["all"] else set()
     kept = [column for column in columns.kinds if column in unused]
@@ -146,12 +161,38 @@ def choose_roles(columns: Columns, options: ReadOptions) -> Roles:
     return Roles(features, shapes, weights, keys, list(dict.fromkeys(kept + beside)), stored)
 
 
-def _keys(columns: Columns, named: list[str], taken: list[str]) -> list[Key]:
+def _row_numbers(columns: Columns, undecided: set[str]) -> list[str]:
+    """The first columns, where they hold an index that lost its empty heading to some reader."""
+    found, names = [], [column for column in columns.kinds if not ids.is_unnamed(column)]
+    for column, after in takewhile(lambda pair: ids.may_be_unnamed(pair[0]), pairwise(names)):
+        cells = columns.sample([column]).get(column) if is_number(columns.kind(column)) else None
+        if (
+            cells is None
+            or len(cells) < _LEAST_COUNTED
+            or ids.id_type(pa.table({"": cells})) == "O"
+        ):
+            break
+        steps = np.diff(values := cells.cast(pa.float64(), safe=False).to_numpy())
+        if values.min() < 0 or len(np.unique(values)) < len(values):
+            break
+        # X beside Y may be a place. Shuffled rows keep their numbers.
+        if (steps > 0).all() and after != "Y":
+            found.append(column)
+        elif column in undecided and ((steps > 0).all() or not _SECOND.fullmatch(after)):
+            raise ValueError(
+                f"{columns.name}: column {column!r} may be a feature or the rows' numbers; "
+                "set columns, or id_column"
+            )
+    return found
+
+
+def _keys(columns: Columns, named: list[str], counters: list[str], taken: list[str]) -> list[Key]:
     single = ((column,) for column in named if column not in columns.index)
     keys = ids.by_preference([*filter(None, [columns.index]), *single])
     # A table that starts with text, such as a file name, is keyed by it.
-    first = next((column for column in columns.kinds if not ids.is_unnamed(column)), None)
+    first = next((c for c in columns.kinds if not ids.is_unnamed(c) and c not in counters), None)
     keys += [(first,)] if first is not None and is_text(columns.kind(first)) else []
+    keys += [(column,) for column in counters]
     return [key for key in dict.fromkeys(keys) if set(key).isdisjoint(taken)]
 
 
@@ -227,8 +268,29 @@ def holds_vectors(kind: pa.DataType, sample: pa.Array | None) -> bool:
         return printed.looks_like_vectors([str(cell) for cell in cells if "." in str(cell)])
     if is_text(kind) and printed.looks_like_vectors(cells):
         return True
-    packed = _is_bytes(kind) or (is_text(kind) and all(map(_PACKED.fullmatch, cells)))
-    return packed and {len(cell) for cell in cells} == {max(len(cells[0]), _DIGEST_BYTES + 1)}
+    if not (_is_bytes(kind) or is_text(kind)) or len(set(map(len, cells))) > 1:
+        return False
+    packed = _is_bytes(kind) or all(map(_PACKED.fullmatch, cells))
+    return (packed and len(cells[0]) > _DIGEST_BYTES) or _are_packed_floats(cells)
+
+
+def _are_packed_floats(cells: list[Any]) -> bool:
+    """Bytes or base64 as short as a digest or a key, but which read as numbers of usual size."""
+    try:
+        packed = [b64decode(c, validate=True) if isinstance(c, str) else c for c in set(cells)]
+    except ValueError:
+        return False
+    if all(re.fullmatch(rb"[ -~]*", each) for each in packed):  # Text, such as User:1234567.
+        return False
+    for size in (4, 8):
+        if all(len(each) % size == 0 and len(each) > size for each in packed):
+            values = np.abs(np.frombuffer(b"".join(packed), f"<f{size}"))
+            usual = (values > 1 / _USUAL_RANGE) & (values < _USUAL_RANGE)
+            # Keys with a common start would repeat their numbers.
+            enough = max(_LEAST_PACKED, 0.9 * np.count_nonzero(values))
+            if len(np.unique(values[usual])) >= enough:
+                return True
+    return False
 
 
 def _holds_fractions(kind: pa.DataType) -> bool:
@@ -267,6 +329,12 @@ def _shape(columns: Columns, column: str, sample: pa.Array | None) -> Shape:
             raise ValueError(f"{where} holds {kind} in some rows and {other} in others")
     if _is_scalar(kind) and not (kind == pa.null() and _VECTOR_NAME.fullmatch(column)):
         return ()
+    # pyarrow writes the inverse of the permutation that Arrow specifies, so they must be equal.
+    if (axes := getattr(kind, "permutation", None)) and np.argsort(axes).tolist() != axes:
+        raise ValueError(
+            f"{where} holds tensors with the permutation {axes}, which writers mean in two ways; "
+            "make them from np.ascontiguousarray(tensors)"
+        )
     likely = holds_vectors(kind, sample) or may_hold_vectors(column, kind, sample)
     try:
         if element_type(kind) is None and not (is_text(kind) and likely):

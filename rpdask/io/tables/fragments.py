@@ -1,5 +1,6 @@
 """Tables whose rows any task can read again, such as Parquet files."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -153,6 +154,22 @@ def _with_range_index(fragments: list[Fragment]) -> tuple[list[Fragment], tuple[
     return list(map(extended, fragments, ranges)), tuple(levels)
 
 
+def _class_labels(schemas: list[pa.Schema]) -> frozenset[str]:
+    """Hugging Face stores a class as its number, and says so in the metadata alone."""
+    stated = {(schema.metadata or {}).get(b"huggingface", b"") for schema in schemas}
+    infos = (json.loads(text)["info"] for text in stated if b"ClassLabel" in text)
+    features = (item for info in infos for item in info["features"].items())
+    return frozenset(name for name, feature in features if _is_class(feature))
+
+
+def _is_class(feature: Any) -> bool:
+    """Also of a list of classes, such as one for each token."""
+    if isinstance(feature, list):
+        return _is_class(feature[0])
+    is_list = feature.get("_type") in ("List", "LargeList", "Sequence")
+    return _is_class(feature["feature"]) if is_list else feature.get("_type") == "ClassLabel"
+
+
 class Fragments(Table):
     """With `fill_absent`, a column that some fragments lack is null there, and not an error."""
 
@@ -178,7 +195,7 @@ class Fragments(Table):
             f if len(f.schema) == len(kinds) else extended(f, nulls) for f in self.stored
         ]
         self.stored = self.fragments if fill_absent else self.stored
-        self.columns = Columns(name, kinds, self._sample, index)
+        self.columns = Columns(name, kinds, self._sample, index, _class_labels(schemas))
         self.spans = [
             (fragment, slice(*edges))
             for fragment in self.fragments

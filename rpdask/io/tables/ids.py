@@ -23,10 +23,16 @@ _UNNAMED = re.compile(
     r"(Unnamed: 0(\.\d+)?|\.\.\.1|level_0|__index_level_\d+__|__null_dask_index__)?"
 )
 UNNAMED_INDEX = "__index_level_0__"
+# What R, data.table, Spark and DuckDB call a first column without a heading. So may a feature be.
+_MAYBE_UNNAMED = re.compile(r"X(\.\d+)?|V1|_c0|column0+")
 
 
 def is_unnamed(column: str) -> bool:
     return bool(_UNNAMED.fullmatch(column))
+
+
+def may_be_unnamed(column: str) -> bool:
+    return bool(_MAYBE_UNNAMED.fullmatch(column))
 
 
 def is_id(column: str) -> bool:

@@ -18,7 +18,7 @@ from rpdask.io.arrays.in_memory import from_dask
 from rpdask.io.parts import reading
 from rpdask.io.tables import spill
 from rpdask.io.tables.columns import SAMPLE_ROWS, Columns, Roles, filled, kinds_of
-from rpdask.io.tables.ids import Key
+from rpdask.io.tables.ids import Key, may_be_unnamed
 from rpdask.io.tables.kept import array_of, copied, selected
 from rpdask.io.tables.table import Convert, Table
 from rpdask.io.tables.vectors import is_number
@@ -37,7 +37,8 @@ class Outline:
         """Later partitions give one cell each, which is all that a column starting empty needs."""
         columns = dict(zip(table.column_names, table.columns, strict=True))
         count = SAMPLE_ROWS if is_first else 1
-        cells = {name: filled(c, count) for name, c in columns.items() if not is_number(c.type)}
+        shown = (n for n, c in columns.items() if not is_number(c.type) or may_be_unnamed(n))
+        cells = {name: filled(columns[name], count) for name in shown}
         samples = {name: cells[name] for name in cells if len(cells[name])}
         return cls(len(table), {name: [c.type] for name, c in columns.items()}, samples)
 

@@ -145,7 +145,10 @@ def to_matrix(shapes: list[Shape], dtype: np.dtype, table: Any) -> np.ndarray:
 
 
 def _values(column: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
-    column, width = plain(column), prod(shape)
+    kind, column, width = column.type, plain(column), prod(shape)
+    if (axes := getattr(kind, "permutation", None)) and prod(kind.shape) == width:
+        stored = _values(column, shape, dtype).reshape(len(column), *kind.shape)
+        return stored.transpose(0, *np.add(axes, 1)).reshape(len(column), width)
     if column.null_count == len(column):
         return np.full((len(column), width), np.nan, dtype)
     if is_text(column.type) and shape:

@@ -36,11 +36,8 @@ class _Band:
 
     @property
     def decoded_type(self) -> np.dtype:
-        is_plain = (self.scale, self.offset, self.is_masked, self.decoder.marks) == (
-            1,
-            0,
-            False,
-            (),
+        is_plain = (self.scale, self.offset) == (1, 0) and not (
+            self.is_masked or self.decoder.marks
         )
         return self.dtype if is_plain else np.result_type(self.dtype, np.float32)
 
@@ -82,6 +79,7 @@ def _bands(file: Location, raster: Any, options: ReadOptions) -> list[_Band]:
         raise ValueError("it holds complex numbers")
     dtype, (lines, _) = np.dtype(raster.dtypes[0]), raster.block_shapes[0]
     decoder = Decoder.of({"nodata": raster.nodata, "missing_value": options.nodata}, dtype)
+    decoder = decoder.for_raster()
     is_masked = MaskFlags.per_dataset in raster.mask_flag_enums[0]
     if raster.nodata is None and not options.fill_missing:
         _refuse_unwritten(file, raster)

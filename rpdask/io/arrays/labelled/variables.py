@@ -24,6 +24,8 @@ _VARIABLES = "variable"
 _DESCRIPTIONS = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms")
 # The attributes that place an array on the earth, for CF and for rasterio.
 _GEOREFERENCE = ("grid_mapping", "crs", "transform")
+# rioxarray's attributes with a value for each band, and the value that changes nothing.
+_BAND_PACKING = {"scales": 1, "offsets": 0}
 # Names that no coordinate has.
 _FEATURES, _WEIGHTS, _IDS = "rpdask/features", "rpdask/weights", "rpdask/ids"
 
@@ -51,10 +53,14 @@ def _decoder_of_object(array: xr.DataArray, dtype: np.dtype) -> Decoder:
     if "dtype" not in encoding:
         # Arithmetic drops the encoding but keeps a valid range, which no longer holds.
         return Decoder.of({key: attrs[key] for key in attrs if key not in RANGES}, dtype)
+    if encoding.keys() & _BAND_PACKING:  # rioxarray has masked and unpacked each band.
+        return Decoder.of({}, dtype)
     is_netcdf = "original_shape" in encoding
+    if attrs.keys() & {"scale_factor", "add_offset", "_Unsigned", *_BAND_PACKING}:
+        # Not unpacked, though masking may have made floats of the stored integers.
+        return Decoder.of(encoding | attrs, dtype, is_netcdf)
     decoder = Decoder.of(encoding | attrs, np.dtype(encoding["dtype"]), is_netcdf)
-    is_raw = any(key in attrs for key in ("scale_factor", "add_offset", "_Unsigned"))
-    return decoder if is_raw else decoder.for_unpacked_values(dtype)
+    return decoder.for_unpacked_values(dtype)
 
 
 def stacks_variables(options: ReadOptions) -> bool:
@@ -66,7 +72,9 @@ def select(source: Any, options: ReadOptions, name: str, values_of: ValuesOf) ->
 
     def decoded(array: xr.DataArray, axis: int | None, nodata: float | None) -> xr.DataArray:
         values, decoder = values_of(array, axis)
-        return array.copy(deep=False, data=decoder.marking(nodata).apply(values))
+        decoder = decoder.for_raster() if "band" in array.coords else decoder
+        values = decoder.marking(nodata).apply(values)
+        return _with_band_scales(array.copy(deep=False, data=values), name)
 
     if isinstance(source, xr.DataArray):
         chosen, named = [source], source.coords
@@ -92,6 +100,37 @@ def select(source: Any, options: ReadOptions, name: str, values_of: ValuesOf) ->
     if options.id_column in named:
         selection[_IDS] = source[options.id_column].variable.to_base_variable()
     return selection
+
+
+def _with_band_scales(array: xr.DataArray, name: str) -> xr.DataArray:
+    """rioxarray lists the scales or offsets in which bands differ, until it applies them."""
+    notes = array.attrs
+    if "band" not in array.coords or notes.keys().isdisjoint(_BAND_PACKING):
+        return array
+    scale, offset = (_of_bands(array, notes.get(k, v), name) for k, v in _BAND_PACKING.items())
+    if (scale == 1).all() and (offset == 0).all():
+        return array
+    if array.dtype.kind == "f" and array.encoding.keys().isdisjoint(("dtype", "rasterio_dtype")):
+        raise ValueError(
+            f"{name} has the attribute scales or offsets, and was computed from stored values; "
+            "remove these attributes, and apply them if you have not"
+        )
+    # An offset that all bands share has been added already.
+    shared, dtype = notes.get("add_offset", 0), np.result_type(array.dtype, np.float32)
+    offset = (offset + shared * (1 - scale)).astype(dtype)
+    return array.copy(deep=False, data=(array.variable * scale.astype(dtype) + offset).data)
+
+
+def _of_bands(array: xr.DataArray, stated: Any, name: str) -> xr.Variable:
+    """A choice of bands keeps their numbers, and the values that were stated for all."""
+    bands, values = array["band"].variable, np.ravel(stated).astype(np.float64)
+    if len(set(values)) == 1:
+        return xr.Variable((), values[0])
+    if np.isin(bands, np.arange(len(values)) + 1).all():
+        return xr.Variable(bands.dims, values[bands.to_numpy().astype(int) - 1])
+    if bands.shape != values.shape:
+        raise ValueError(f"{name} has {bands.size} bands, but scales or offsets for {len(values)}")
+    return xr.Variable(bands.dims, values)
 
 
 def _plain(attribute: Any) -> Any:

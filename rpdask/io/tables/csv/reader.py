@@ -151,6 +151,9 @@ def _columns(sheets: list[tuple[Location, Sheet]], options: ReadOptions) -> Colu
     # A column that is asked for is parsed, so that a refusal can name the cell.
     asked = listed(options.columns) + [options.weights] * isinstance(options.weights, str)
     asked = [name for name in asked if not holds_vectors(pa.string(), samples.get(name))]
+    for name, cells in sheets[0][1].numbers.items():
+        if ids.may_be_unnamed(name):
+            samples[name] = filled(numerals.parse(pa.array(cells, pa.string()), ".")[0])
     numeric = {*asked, *(name for _, sheet in sheets for name in sheet.numbers)}
     names = dict.fromkeys(name for _, sheet in sheets for name in sheet.names)
     kinds = {name: [pa.float64() if name in numeric else pa.string()] for name in names}
@@ -167,6 +170,7 @@ def _plan(columns: Columns, sheets: list[tuple[Location, Sheet]], options: ReadO
         require_columns(file, sheet.names, [*used, *listed(options.id_column)])
     numbers = dict.fromkeys(n for n in columns.kinds if columns.kind(n) == pa.float64())
     free = set(filterfalse(ids.is_id, columns.kinds)) - {*columns.index, options.id_column}
+    free -= {key[0] for key in roles.keys if key[0] in numbers}
     settled = {*numbers, *used, *named_beside(options)}
     return _Plan(
         roles,
