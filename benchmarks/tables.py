@@ -15,12 +15,14 @@ os.environ.update(
     POLARS_MAX_THREADS="1", LANCE_CPU_THREADS="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1"
 )
 
+import gzip
 import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 
 import dask
 import datasets
@@ -65,7 +67,7 @@ def read_huggingface(data):
 
 def write_text(path, table):
     frame = pl.from_arrow(table)
-    with pa.output_stream(path) as file:
+    with gzip.open(path, "wb", 1) if path.endswith(".gz") else Path(path).open("wb") as file:
         if path.endswith(".csv"):
             file.write(
                 frame.with_columns(pl.col("e").arr.to_struct()).unnest("e").write_csv().encode()
@@ -100,7 +102,9 @@ def shuffled(path):
 
 
 def query(path):
-    return duckdb.connect(config={"threads": 1}).read_parquet(path)
+    connection = duckdb.connect(config={"threads": 1})
+    connection.sql("set enable_progress_bar = false")
+    return connection.read_parquet(path)
 
 
 # Form: its suffix, what writes it, what makes the source from the path, and the library's read.

@@ -61,7 +61,8 @@ def _check_numbers(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
         raise ValueError(f"Complex data not supported: {name} has dtype {dtype}")
     if dtype.kind not in "biuf":
         held_values = "strings" if dtype.kind in "SUT" else f"values of dtype {dtype}"
-        raise ValueError(f"{name} holds {held_values}, not numbers")
+        remedy = f"; pass a field of vectors, or a data frame of {name}" if dtype.names else ""
+        raise ValueError(f"{name} holds {held_values}, not numbers{remedy}")
     if 0 in shape:
         lack = "0 feature(s)" if shape[0] else "no rows: 0 sample(s)"
         raise ValueError(f"{name} has {lack} (shape={shape}) while a minimum of 1 is required.")

@@ -41,6 +41,10 @@ def test_lists_and_objects_become_numbers(source):
         (np.array([[1, "2"]], object), "strings"),
         (np.zeros((2, 2), "M8[s]"), "not numbers"),
         (None, "not NoneType"),
+        ([{"a": 1}, {"a": 2}], "join them into one"),
+        ([sp.csr_matrix((1, 3))] * 2, "join them into one"),
+        (np.zeros(2, "i4,f4"), "pass a field"),
+        (dask.delayed(ROWS), "pass a Dask array"),
     ],
 )
 def test_refusals(source, cause):
@@ -140,3 +144,15 @@ def test_an_option_that_cannot_apply_is_refused(option):
 
 def test_options_do_not_print_credentials():
     assert "hunter2" not in repr(ReadOptions(storage_options={"secret": "hunter2"}))
+
+
+@pytest.mark.slow  # The library compiles its own kernels.
+@pytest.mark.parametrize("kind", ["COO", "GCXS", "DOK"])
+def test_pydata_sparse_arrays(kind):
+    make = getattr(pytest.importorskip("sparse"), kind).from_numpy
+    matrix = make(rows := np.maximum(ROWS, 0))
+    for source in (matrix, da.from_array(rows, (30, -1)).map_blocks(make, meta=matrix)):
+        np.testing.assert_array_equal(open_array(source).compute().toarray(), rows)
+    for source, cause in ((make(rows[None]), "Reshape"), (matrix + 1, "leaves out the value 1")):
+        with pytest.raises(ValueError, match=cause):
+            open_array(source)

@@ -209,3 +209,10 @@ def test_each_band_has_its_own_scale_and_offset(tmp_path, scales, offsets):
     if len(set(scales)) > 1:
         with rioxarray.open_rasterio(scene) as image, pytest.raises(ValueError, match="scales"):
             open_array((image * 0.5).assign_attrs(image.attrs), feature_dim="band")
+
+
+def test_a_world_file_places_a_remote_image(tmp_path):
+    write_geotiff(tmp_path / "scene.tif", CUBE, transform=TURNED, PROFILE="BASELINE", TFW="YES")
+    fsspec.filesystem("memory").put(str(tmp_path), str(tmp_path), recursive=True)
+    for source in (tmp_path / "scene.tif", f"memory://{tmp_path}/scene.tif"):
+        assert open_dataset(source).unflatten(np.zeros(80)).rio.transform() == TURNED

@@ -180,7 +180,10 @@ def test_every_level_of_an_index_is_in_the_id(tmp_path, kind):
         (pa.array(["x", "y"], pa.string_view()), ["x", "y"]),
         (pa.array([{"$oid": "a"}, {"$oid": "b"}]), ["{'$oid': 'a'}", "{'$oid': 'b'}"]),
         (pa.array([b"\xff", b"\x01"]), ["ff", "01"]),
-        (pa.array([UUID(int=1).bytes, UUID(int=2).bytes], pa.uuid()), [str(UUID(int=1)), str(UUID(int=2))]),
+        (
+            pa.array([UUID(int=1).bytes, UUID(int=2).bytes], pa.uuid()),
+            [str(UUID(int=1)), str(UUID(int=2))],
+        ),
     ],
 )
 def test_ids_of_any_type(values, ids):
@@ -282,3 +285,8 @@ def test_x_beside_y_is_never_dropped_in_silence():
     assert open_dataset(pd.DataFrame({"X": [5, 3, 9, 1, 7], "Y": 1})).columns == ["X", "Y"]
     with pytest.raises(ValueError, match="a feature or the rows' numbers"):
         open_array(pd.DataFrame({"X": range(9), "Y": 1}))
+
+
+def test_a_dask_series_of_vectors():
+    series = dd.from_pandas(pd.Series(ROWS.tolist()), 2)
+    np.testing.assert_array_equal(open_array(series), ROWS)

@@ -53,6 +53,8 @@ def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dat
         source = Reader("arrays.tensors").load().as_array(source)
     if isinstance(source, da.Array):
         return Dataset(in_memory.from_dask(source, feature_axis(options)))
+    if "dask" in packages:
+        raise ValueError(f"X is a {type(source).__name__} of Dask; pass a Dask array or data frame")
     if in_memory.is_sparse(source):
         return Dataset(in_memory.from_sparse(source), in_memory=True)
     return Dataset(in_memory.from_numpy(source, feature_axis(options)), in_memory=True)

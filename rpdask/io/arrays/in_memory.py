@@ -24,11 +24,14 @@ from rpdask.io.chunking import (
 
 
 def is_sparse(block: Any) -> bool:
-    return hasattr(block, "tocsr")
+    """Of SciPy, or of pydata's sparse."""
+    return hasattr(block, "asformat") and hasattr(block, "nnz")
 
 
 def from_numpy(source: Any, feature_axis: int | None = -1) -> da.Array:
     """Blocks are views: nothing is copied, unless the values must first become numbers."""
+    if is_sparse(source) or hasattr(source, "todense"):
+        raise ValueError(f"X holds a sparse {type(source).__name__}; pass a 2-D one of SciPy")
     try:
         array = np.asanyarray(source)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -55,19 +58,32 @@ def _as_numbers(objects: np.ndarray) -> np.ndarray:
     if any(isinstance(value, str | bytes) for value in objects.flat):
         raise ValueError("X holds strings, not numbers")
     if objects.ndim == 1:
-        return np.array(objects.tolist(), np.float64)
-    return objects.astype(np.float64)
+        try:
+            return np.array(objects.tolist(), np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"X holds {type(objects[0]).__name__} objects that are not equally long rows of "
+                "numbers; join them into one array, sparse matrix or table"
+            ) from error
+    try:
+        return objects.astype(np.float64)
+    except ValueError:
+        raise ValueError("X holds sequences as its values; join them into one array") from None
 
 
 def from_sparse(matrix: Any) -> da.Array:
-    if matrix.ndim != 2:
-        return from_numpy(matrix.toarray())
     require_within_limits("X", matrix.shape, is_sparse=True)
     rows = as_csr(matrix)
     return held(rows, even_runs(rows.shape[0], block_rows(sparse_width(rows.shape, rows.nnz))))
 
 
 def as_csr(block: Any) -> Any:
+    if block.ndim != 2:
+        raise ValueError(f"X is sparse and {block.ndim}D. Reshape your data to rows and columns")
+    if is_sparse(block) and hasattr(block, "fill_value"):
+        if block.fill_value != 0:
+            raise ValueError(f"X leaves out the value {block.fill_value}; pass X.todense()")
+        block = block.asformat("coo")
     rows = csr_array(block.tocsr() if is_sparse(block) else block)
     if not rows.has_canonical_format:
         rows = rows.copy()

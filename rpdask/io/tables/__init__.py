@@ -40,7 +40,9 @@ _BY_PACKAGE = {
 def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dataset | None":
     """None for what is no table. `packages` define its class and its bases."""
     module = next((_BY_PACKAGE[name] for name in _BY_PACKAGE if name in packages), None)
-    if module == "frames" and not hasattr(source, "columns"):
+    if "dask" in packages and hasattr(type(source), "to_frame"):
+        source = source.to_frame()
+    if module == "frames" and not hasattr(type(source), "columns"):
         return None
     # A DataArray exports an Arrow stream too, of its values one a row.
     if module is None and ("xarray" in packages or not hasattr(type(source), "__arrow_c_stream__")):

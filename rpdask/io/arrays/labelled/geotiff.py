@@ -5,6 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+import affine
 import numpy as np
 import rasterio
 import rioxarray  # noqa: F401  It gives xarray's objects their `rio`.
@@ -17,6 +18,8 @@ from rpdask.io.dataset import Dataset, Grid
 from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import Part, reading, stack
+
+_WORLD_FILES = (".tfw", ".tifw", ".wld", ".TFW")
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,10 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     for file in files:
         with reading(file.name), _opened(file) as raster:
             bands += _bands(file, raster, options)
-            places.append((raster.shape, raster.crs, raster.transform))
+            places.append((raster.shape, raster.crs, transform := _transform(file, raster)))
             sidecars += map(Location.of, raster.files[1:] if file.local else ())
             if len(places) == 1:
-                grid = _grid(raster)
+                grid = _grid(raster, transform)
         if places[-1] != places[0]:
             raise ValueError(
                 f"{files[0]} and {file} lie on different grids, so they are not bands of one "
@@ -70,6 +73,15 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
 def _opened(file: Location) -> Any:
     # Any other driver might follow the file's contents to other files and hosts.
     return rasterio.open(file.path, driver="GTiff", opener=None if file.local else file.fs)
+
+
+def _transform(file: Location, raster: Any) -> Any:
+    """GDAL reads a world file only beside a local image."""
+    if not file.local and raster.transform.is_identity:
+        for suffix in _WORLD_FILES:
+            if (world := file.sibling(file.basename.rpartition(".")[0] + suffix)).exists():
+                return affine.loadsw(world.read().decode())
+    return raster.transform
 
 
 def _bands(file: Location, raster: Any, options: ReadOptions) -> list[_Band]:
@@ -104,9 +116,9 @@ def _refuse_unwritten(file: Location, raster: Any) -> None:
     refuse_absent_rows(file.name, raster.shape, raster.block_shapes[0], None, is_written, fault)
 
 
-def _grid(raster: Any) -> Grid:
+def _grid(raster: Any, transform: Any) -> Grid:
     """With the coordinates that rioxarray would give it."""
-    place, transform, (points, crs) = xr.Dataset(), raster.transform, raster.gcps
+    place, (points, crs) = xr.Dataset(), raster.gcps
     if not (transform.b or transform.d or points):
         place["y"] = transform.f + transform.e * (np.arange(raster.height) + 0.5)
         place["x"] = transform.c + transform.a * (np.arange(raster.width) + 0.5)

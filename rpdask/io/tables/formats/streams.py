@@ -6,6 +6,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from rpdask.io.dataset import Dataset
@@ -36,7 +37,7 @@ _REMEDIES = {
 def from_object(source: Any, options: ReadOptions) -> Dataset:
     kind, package = type(source).__name__, type(source).__module__.partition(".")[0]
     if isinstance(source, pa.Tensor):
-        source = pa.FixedShapeTensorArray.from_numpy_ndarray(source.to_numpy())
+        source = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ascontiguousarray(source))
     if isinstance(source, pa.Array | pa.ChunkedArray):
         source = pa.table({"values": source})
     is_polars = package == "polars" and kind in ("Series", "DataFrame")
@@ -46,7 +47,9 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
         with reading(_NAME):
             table = _from_polars(options, source) if is_polars else pa.table(source)
         return Held(_NAME, table).dataset(options)
-    if (batches := _batches(source, options)) is None:
+    with reading(_NAME):
+        batches = _batches(source, options)
+    if batches is None:
         remedy = _REMEDIES.get(kind) or _REMEDIES.get(package) or "pass a table, or its path"
         raise ValueError(f"{package}'s {kind} cannot be read as rows; {remedy}")
     return spooled(_NAME, batches).dataset(options)
@@ -54,6 +57,8 @@ def from_object(source: Any, options: ReadOptions) -> Dataset:
 
 def _from_polars(options: ReadOptions, frame: Any) -> pa.Table:
     """polars hands Arrow the addresses of Python objects, such as arrays, in their place."""
+    if wide := [name for name, kind in frame.schema.items() if "Int128" in str(kind)]:
+        raise ValueError(f"column {wide[0]!r} has 128-bit integers; cast it to floats or text")
     table = pa.table(frame)
     for i, (name, kind) in enumerate(frame.schema.items()):
         if kind.is_object():
