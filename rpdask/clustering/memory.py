@@ -4,9 +4,8 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from rpdask.clustering.passes.cells import MOST_TASKS
 from rpdask.clustering.settings import Settings
-from rpdask.clustering.sizes import SMALL_VALUES, Sizes
+from rpdask.clustering.sizes import MOST_CELL_TASKS, SMALL_VALUES, Sizes
 from rpdask.graphs.blocks import FAN_IN
 from rpdask.graphs.executor import is_in_process
 from rpdask.graphs.run import cluster_memory, persist
@@ -56,8 +55,11 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
         largest = max(3 * sample + 3 * 8 * _SPARSE_BLOCK, 3 * 8 * k * min(d, n * _SPARSE_ROW))
     elif sizes.cells > 1:
         # The sample lies on all the workers, which spill it. Each holds the centres in three forms.
-        sums = (sizes.sums_fan_in + threads) * 8 * k * d
-        largest = 3 * 4 * k * d + max(sums, 3 * threads * sample // min(sizes.cells, MOST_TASKS))
+        # A run's blocks wait for their sums to be added up, and the means are made of all the sums.
+        sums = 8 * max((FAN_IN + threads) * min(k * d, values), 3 * k * d)
+        largest = 3 * 4 * k * d + max(
+            sums, 3 * threads * sample // min(sizes.cells, MOST_CELL_TASKS)
+        )
     else:
         whole = min(n, sizes.whole_sample[0] * 5 // 4) * (4 * d + extras)
         pilot = 6 * 4 * len(sizes.pilot_rows) * d

@@ -9,7 +9,6 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from rpdask.clustering.settings import Settings
-from rpdask.graphs.blocks import FAN_IN
 from rpdask.nearest.sparse import is_wide_sparse
 
 # An array of at most this many values is read once and kept, so its pilot may look anywhere.
@@ -20,16 +19,36 @@ UNSKETCHED_VALUES = 2**22
 HASHED_COLUMNS, SKETCHED_COLUMNS = 2**13, 2**15
 # A sample of whole rows holds about this many values, or non-zeros, unless k needs more.
 _WHOLE_VALUES, _NONZEROS = 2**25, 2**23
-_LEAST_ROWS_PER_CLUSTER = 16
+# The sample by weight holds the most that any line allows: (rows for each cluster, most rows).
+# Few clusters can afford many rows each, and a mean of under 16 is mostly chance.
+_SAMPLE_LINES = (1024, 2**17), (128, 2**19), (32, 2**21)
+_HASTY_SAMPLE_LINES = ((32, 2**17),)
+_LEAST_SAMPLE, _LEAST_ROWS_PER_CLUSTER = 2**15, 16
+# The sample by density only has to seed small clusters, and is this many times smaller.
+_EVEN_PART = 8
+# Under `rare` a group needs some dozens of its rows, and noise may be a thousandth of all rows. It
+# then has so many for each cluster, or one row in so many, within these limits.
+_RARE_ROWS_PER_CLUSTER, _RARE_PART, _RARE_LIMITS = 128, 200, (2**13, 2**17)
+# A second sample is the fit's last chance, so it has this many rows at least where they fit.
+_SECOND_SAMPLE = 2**17
 # Narrower sketches lose much of real embeddings' clusters, and wider ones add little.
 _SKETCH_WIDTH = 128
+# The sketch for few rounds; and for so few clusters, whose directions it still holds twice over.
+_NARROW_SKETCH, _FEW_CLUSTERS = 64, 32
 # Past this many clusters the search is cut into cells, of about so many clusters each.
 _UNCUT_CLUSTERS, _CELL_CLUSTERS = 4096, 1024
+# Cells are dealt out to this many tasks at most, since each run of rows sends a piece to each.
+MOST_CELL_TASKS = 64
 # A sample for such a search holds about this many values, or so many rows for each cluster.
 _CELLS_VALUES, _CELLS_ROWS_PER_CLUSTER = 2**28, 6
-_SUMMED_VALUES = 2**26
+# Sums of more values than the first are cut into bands, once the second have been summed.
+_BAND_VALUES, RUN_VALUES = 2**22, 2**25
 # Whole rows that the pilot or the check takes: enough for a mean, and within one block's values.
-_FEW_ROWS, _FEW_VALUES = 2048, 2**22
+_FEW_ROWS, _FEW_VALUES, _FEWEST_ROWS = 2048, 2**22, 256
+# A pilot that chooses a sketch must see most clusters, so it takes so many for each, up to a limit.
+_PILOT_ROWS_PER_CLUSTER, _MOST_PILOT_ROWS = 64, 8192
+# A checked row meets every centre, and the check of a search in cells has a wide margin.
+_CELLS_CHECKED_ROWS = 512
 # A large array is read at this many places only, since each costs a block.
 _PILOT_RUNS = 6
 # So few rounds cannot make use of a wide sketch or a large sample.
@@ -37,16 +56,22 @@ _FEW_ROUNDS = 10
 # Two rows share a cell with this probability: often enough that small clusters' counts differ
 # from chance, and seldom enough that large ones do not hide them.
 COLLISIONS = 0.003
-# More seeds than this cost more than the splits that stand in for them.
-_MOST_SEEDS = 4096
+# A table of counts travels with every block, so it has no more slots than tell k clusters apart.
+_SLOTS_PER_CLUSTER, _USUAL_SLOTS, _SLOT_LIMITS = 256, 2**15, (2**10, 2**19)
+# Under `rare`, a group of a few dozen must stand out from the rows that share its slot by chance.
+_ROWS_PER_RARE_SLOT = 4
+# Seeds for each cluster: the first, or the second divided among the rounds and the seeding itself.
+_LEAST_SEEDS, _SEEDS_WITHOUT_ROUNDS = 1.5, 20
+# More seeds than these cost more than the splits that stand in for them: with fewer rounds than
+# splits need, and otherwise.
+_MOST_SEEDS, _SPLIT_ROUNDS = (4096, 2048), 3
 
 
 def seed_count(settings: Settings) -> int:
     """The fewer rounds there are to come, the more every cluster needs a seed of its own."""
-    per_cluster = max(1.5, 20 / (1 + settings.max_iter))
-    return min(
-        ceil(per_cluster * settings.nominal_k), _MOST_SEEDS if settings.max_iter < 3 else 2048
-    )
+    per_cluster = max(_LEAST_SEEDS, _SEEDS_WITHOUT_ROUNDS / (1 + settings.max_iter))
+    most = _MOST_SEEDS[settings.max_iter >= _SPLIT_ROUNDS]
+    return min(ceil(per_cluster * settings.nominal_k), most)
 
 
 @dataclass(frozen=True)
@@ -87,7 +112,7 @@ class Sizes:
         """Columns of the points that are searched. k centres span fewer than k directions."""
         if not (self.sparse or self.is_sketched):
             return self.d
-        return _SKETCH_WIDTH // 2 if self.k <= 32 or self.has_few_rounds else _SKETCH_WIDTH
+        return _NARROW_SKETCH if self.k <= _FEW_CLUSTERS or self.has_few_rounds else _SKETCH_WIDTH
 
     @property
     def cells(self) -> int:
@@ -97,9 +122,9 @@ class Sizes:
         return -(-self.k // _CELL_CLUSTERS) if is_plain and self.k > _UNCUT_CLUSTERS else 1
 
     @property
-    def sums_fan_in(self) -> int:
-        """The sums that one task adds up, all of which it holds."""
-        return FAN_IN if self.sparse else min(max(_SUMMED_VALUES // (self.k * self.d), 2), FAN_IN)
+    def bands(self) -> int:
+        """The parts, by cluster number, in which the sums are added up."""
+        return 1 if self.sparse else -(-self.k * self.d // _BAND_VALUES)
 
     @property
     def projections(self) -> int:
@@ -109,33 +134,32 @@ class Sizes:
     @property
     def slots(self) -> int:
         """Buckets for a projection. The least counts stand out only above n / slots."""
-        wanted = self.n // 4 if self.settings.rare else min(256 * self.k, self.n, 2**15)
-        return 2 ** int(np.clip(wanted - 1, 2**10 - 1, 2**19 - 1)).bit_length()
+        wanted = min(_SLOTS_PER_CLUSTER * self.k, self.n, _USUAL_SLOTS)
+        wanted = self.n // _ROWS_PER_RARE_SLOT if self.settings.rare else wanted
+        return 2 ** int(np.clip(wanted, *_SLOT_LIMITS) - 1).bit_length()
 
     @property
     def sample(self) -> tuple[int, int, int]:
         """Rows that the sample keeps by weight, by distance and by density."""
-        k = self.k
-        rows = max(2**15, min(1024 * k, 2**17), min(128 * k, 2**19), _LEAST_ROWS_PER_CLUSTER * k)
-        if self.has_few_rounds:
-            rows = max(2**15, min(32 * k, 2**17), _LEAST_ROWS_PER_CLUSTER * k)
+        k, lines = self.k, _HASTY_SAMPLE_LINES if self.has_few_rounds else _SAMPLE_LINES
+        allowed = (min(each * k, most) for each, most in lines)
+        rows = max(_LEAST_SAMPLE, _LEAST_ROWS_PER_CLUSTER * k, *allowed)
         if self.cells > 1:
             rows = min(rows, max(_CELLS_VALUES // self.width, _CELLS_ROWS_PER_CLUSTER * k))
         if self.sparse:
             rows = min(rows, self._rows_within(_NONZEROS, self.nonzeros))
         elif self.is_wide and not self.is_sketched:
             rows = min(rows, self._rows_within(_WHOLE_VALUES, self.d))
-        # A group needs some dozens of rows, and noise may be a thousandth of all.
-        even = min(max(128 * k, self.n // 200, 2**13), 2**17) if self.settings.rare else rows // 8
-        return rows, rows, even
+        even = np.clip(max(_RARE_ROWS_PER_CLUSTER * k, self.n // _RARE_PART), *_RARE_LIMITS)
+        return rows, rows, int(even) if self.settings.rare else rows // _EVEN_PART
 
     @property
     def whole_sample(self) -> tuple[int, int, int]:
         """The same for a second sample, which holds whole rows."""
         if self.sparse:
             return self.sample
-        rows = min(self._rows_within(_WHOLE_VALUES, self.d), max(self.sample[0], 2**17))
-        return rows, rows, rows // 8
+        rows = min(self._rows_within(_WHOLE_VALUES, self.d), max(self.sample[0], _SECOND_SAMPLE))
+        return rows, rows, rows // _EVEN_PART
 
     def _rows_within(self, values: int, each: int) -> int:
         return max(values // each, _LEAST_ROWS_PER_CLUSTER * self.k)
@@ -143,14 +167,22 @@ class Sizes:
     @property
     def checked_rows(self) -> int:
         """Whole rows on which the sums pass checks its labels."""
-        return _FEW_ROWS if self.sparse else min(max(_FEW_VALUES // self.d, 256), _FEW_ROWS)
+        if self.sparse:
+            return _FEW_ROWS
+        return min(self._few_rows, _FEW_ROWS if self.cells == 1 else _CELLS_CHECKED_ROWS)
+
+    @property
+    def _few_rows(self) -> int:
+        return max(_FEW_VALUES // self.d, _FEWEST_ROWS)
 
     @property
     def pilot_rows(self) -> np.ndarray:
         """Sorted indices: scattered over a small array, and a few runs of a large one."""
         count = _FEW_ROWS
         if self.is_sketched:
-            count = min(max(_FEW_VALUES // self.d, 256), 4 * _FEW_ROWS, max(count, 64 * self.k))
+            count = min(
+                self._few_rows, _MOST_PILOT_ROWS, max(count, _PILOT_ROWS_PER_CLUSTER * self.k)
+            )
         if self.n <= count:
             return np.arange(self.n)
         if self.n * self.d <= SMALL_VALUES:

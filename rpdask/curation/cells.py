@@ -8,7 +8,7 @@ import numpy as np
 
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.pilot import Plan, plan_from, taken_graph
-from rpdask.clustering.passes.sample import distinct
+from rpdask.clustering.passes.points import distinct
 from rpdask.clustering.search.groups import Groups, residuals
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.settings import Settings

@@ -19,6 +19,8 @@ from rpdask.graphs.scratch import loaded
 
 # Fixed, because float sums change with the shape of the tree.
 FAN_IN = 8
+# Bands that are added to a running total at a time. More would wait longer in memory.
+_ADDED = 2
 
 
 def shared(value: Any, name: str) -> Delayed:
@@ -76,7 +78,6 @@ def tree_reduce(
     finish: Callable[..., Any] | None = None,
     *finish_args: Any,
     only: Iterable[int] | None = None,
-    fan_in: int = FAN_IN,
 ) -> da.Array:
     """Merge blocks in row order with `combine`, then call `finish(merged, *finish_args)`.
 
@@ -86,7 +87,7 @@ def tree_reduce(
     keys = list(flatten(partials.__dask_keys__()))
     keys = keys if only is None else [keys[i] for i in only]
     top = f"{name}-{uuid4().hex}"
-    tasks, (root,) = _merges(name, keys, combine, 1, fan_in)
+    tasks, (root,) = _merges(name, keys, combine, 1)
     tasks[(top,)] = Task((top,), _finish, finish, TaskRef(root), *map(_reference, finish_args))
     return _boxed_result(top, tasks, partials, *finish_args)
 
@@ -96,7 +97,7 @@ def merged_runs(
 ) -> da.Array:
     """The lower levels of `tree_reduce`: `most` blocks or fewer, each from `combine`."""
     keys, layer = list(flatten(partials.__dask_keys__())), f"{name}-{uuid4().hex}"
-    tasks, roots = _merges(name, keys, combine, (most or len(keys)) * FAN_IN, FAN_IN)
+    tasks, roots = _merges(name, keys, combine, (most or len(keys)) * FAN_IN)
     groups = np.array_split(np.arange(len(roots)), min(most or len(roots), len(roots)))
     for i, group in enumerate(groups):
         key = layer, i, 0
@@ -106,11 +107,11 @@ def merged_runs(
 
 
 def _merges(
-    name: str, keys: list[Any], combine: Callable[[list[Any]], Any], most: int, fan_in: int
+    name: str, keys: list[Any], combine: Callable[[list[Any]], Any], most: int
 ) -> tuple[dict[Any, Task], list[Any]]:
     layer, tasks = f"{name}-merge-{uuid4().hex}", dict[Any, Task]()
     while len(keys) > most:
-        groups = [keys[i : i + fan_in] for i in range(0, len(keys), fan_in)]
+        groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
         keys = [(layer, len(tasks) + i) for i in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             tasks[key] = Task(key, combine, List(*map(TaskRef, group)))
@@ -127,21 +128,54 @@ def shuffled(
 ) -> da.Array:
     """`split(block, *args)` cuts each block into `count` pieces, and `gather(pieces, *args)` takes
     the pieces of one number, in row order. The list of its results, as a 0-d object array."""
-    token, given, tasks = uuid4().hex, list(map(_reference, args)), dict[Any, Task]()
+    cut = _Cut(name, partials, split, count, *args)
+    gathered = (
+        cut.add("gather", (j,), gather, List(*own), *cut.args) for j, own in enumerate(cut.pieces)
+    )
+    return cut.result(None, list(gathered))
 
-    def add(layer: str, place: tuple[int, ...], function: Any, *inputs: Any) -> TaskRef:
-        key: Any = f"{layer}-{token}", *place
-        tasks[key] = Task(key, function, *inputs)
+
+def reduce_in_bands(
+    name: str,
+    partials: da.Array,
+    split: Callable[[Any], list[Any]],
+    count: int,
+    combine: Callable[[list[Any]], Any],
+) -> da.Array:
+    """As `tree_reduce`, for results so large that a worker could not hold a tree's levels.
+
+    `split` cuts each block into `count` bands, and each band is added to its running total.
+    """
+    cut, totals = _Cut(name, partials, split, count), []
+    for j, (total, *pieces) in enumerate(cut.pieces):
+        for i in range(0, len(pieces), _ADDED):
+            total = cut.add("merge", (i, j), combine, List(total, *pieces[i : i + _ADDED]))
+        totals.append(total)
+    return cut.result(combine, totals)
+
+
+class _Cut:
+    """A graph that begins by cutting every block. pieces[j][i] is piece j of block i."""
+
+    def __init__(self, name: str, partials: da.Array, split: Any, count: int, *args: Any) -> None:
+        self._name, self._token, self._inputs = name, uuid4().hex, (partials, *args)
+        self.args, self._tasks = list(map(_reference, args)), dict[Any, Task]()
+        blocks = enumerate(flatten(partials.__dask_keys__()))
+        cut = [self.add("split", (i, 0), split, TaskRef(key), *self.args) for i, key in blocks]
+        self.pieces = [
+            [self.add("piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
+            for j in range(count)
+        ]
+
+    def add(self, step: str, place: tuple[int, ...], function: Any, *inputs: Any) -> TaskRef:
+        key: Any = f"{self._name}-{step}-{self._token}", *place
+        self._tasks[key] = Task(key, function, *inputs)
         return TaskRef(key)
 
-    blocks = enumerate(flatten(partials.__dask_keys__()))
-    cut = [add(f"{name}-split", (i, 0), split, TaskRef(key), *given) for i, key in blocks]
-    results = []
-    for j in range(count):
-        pieces = [add(f"{name}-piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
-        results.append(add(f"{name}-gather", (j,), gather, List(*pieces), *given))
-    add(name, (), _finish, None, List(*results))
-    return _boxed_result(f"{name}-{token}", tasks, partials, *args)
+    def result(self, finish: Any, parts: list[TaskRef]) -> da.Array:
+        top = (f"{self._name}-{self._token}",)
+        tasks = self._tasks | {top: Task(top, _finish, finish, List(*parts))}
+        return _boxed_result(top[0], tasks, *self._inputs)
 
 
 def lone_task(name: str, function: Callable[..., Any], *args: Any) -> da.Array:

@@ -4,10 +4,11 @@ Neither choice may change a result, so neither is an argument of the numerical c
 """
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -66,6 +67,16 @@ def threads(count: int | None = None) -> AbstractContextManager[None]:
     return setting(_threads, count or process_threads())
 
 
+def waiting_threads() -> AbstractContextManager[None]:
+    """As `threads`, for work on which all the tasks of this process wait."""
+    if "distributed" in sys.modules:
+        with suppress(ValueError):  # This is no worker's thread.
+            return threads(
+                max(_threads.get(), sys.modules["distributed"].get_worker().state.nthreads)
+            )
+    return threads()
+
+
 def each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """`map`, for items that are worth a thread each, and that may call BLAS."""
 
@@ -88,16 +99,30 @@ def over(count: int, work: float, function: Callable[[slice], Any]) -> None:
 
 
 def _spread(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-    if _threads.get() == 1 or len(items) < 2:
+    """The caller takes its share, so it never waits for a pool that others keep busy."""
+    if (count := _threads.get()) == 1 or len(items) < 2:
         return list(map(function, items))
-    pool = _pool(_threads.get(), os.getpid())
-    futures = [pool.submit(function, item) for item in items]
+    waiting, results, errors = enumerate(items), [None] * len(items), dict[int, BaseException]()
+
+    def work() -> None:
+        for place, item in waiting:
+            try:
+                results[place] = function(item)
+            except BaseException as error:
+                errors[place] = error
+            if errors:
+                return
+
+    helpers = [_pool(count - 1, os.getpid()).submit(work) for _ in items[1:count]]
     try:
-        return [future.result() for future in futures]
-    except BaseException:
+        with threads(1):
+            work()
+    finally:
         # Nothing may still be writing once an error is raised.
-        wait([future for future in futures if not future.cancel()])
-        raise
+        wait([helper for helper in helpers if not helper.cancel()])
+    if errors:
+        raise errors[min(errors)]
+    return results
 
 
 @cache

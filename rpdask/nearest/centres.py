@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rpdask.graphs.blas import one_blas_thread
+from rpdask.graphs.executor import waiting_threads
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import LIMIT, label_few
 from rpdask.kernels.nearest.exact import UNDERFLOW, Contest, open_contest, remeasure, settle
@@ -194,7 +195,8 @@ class Centres:
 
     @_once
     def _index(self) -> Index:
-        return Index(self._standard()[0])
+        with waiting_threads():
+            return Index(self._standard()[0])
 
     @_once
     def _label_effort(self) -> Effort:

@@ -87,7 +87,7 @@ def test_building_a_graph_computes_nothing():
         graphs = [
             taken,
             count_graph(lazy, None, plan),
-            sums_graph(lazy, None, shared(Assigner(plan, []), "assigner"), 8),
+            sums_graph(lazy, None, shared(Assigner(plan, []), "assigner"), sizes),
             labelling.assign(lazy, model.model_).totals,
             model.predict(lazy),
             model.transform(lazy),

@@ -5,6 +5,7 @@ measures every row, and its sample is brought to the true scale before the searc
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -13,14 +14,15 @@ import numpy as np
 from rpdask.clustering.columns.measuring import guessed, is_at_hand, measure_graph
 from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
 from rpdask.clustering.model import Model
+from rpdask.clustering.passes.cells import count_runs, first_sweep, search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.pilot import Plan, plan_from
-from rpdask.clustering.passes.reads import Checkpoint, Reads
+from rpdask.clustering.passes.reads import Checkpoint, Reads, is_in_cells
 from rpdask.clustering.passes.search import SampleCentres, search_sample
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
-from rpdask.graphs.blocks import lone_task, shared
-from rpdask.graphs.run import compute
+from rpdask.graphs.blocks import lone_task, map_rows, shared
+from rpdask.graphs.run import compute, fetch, persist
 from rpdask.nearest.scaling import as_floats
 from rpdask.nearest.tiles import tile_of
 
@@ -32,6 +34,11 @@ class _Rescaled(SampleCentres):
     weight: float
     middles: np.ndarray
     deviations: np.ndarray
+
+    @classmethod
+    def of(cls, found: SampleCentres, scale: ColumnScale) -> "_Rescaled":
+        measures = {name: getattr(scale, name) for name in ("weight", "middles", "deviations")}
+        return cls(**vars(found), **measures)
 
 
 class ScaledReads(Reads):
@@ -51,13 +58,13 @@ class ScaledReads(Reads):
         self._first_divisors, self._first_scaler = divisors_of(self.scale), self.plan.scaler
         self.rows = divided(rows, self._first_divisors)
 
-    def _pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
+    def pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
         settings, earlier = self.asked[0], self._earlier
         if not settings.scale:
-            return super()._pilot(taken, sizes)
+            return super().pilot(taken, sizes)
         if earlier and earlier.deviations.all():
             scale: Any = shared(earlier, "rpdask-scale")
-        elif is_at_hand(self.rows) or sizes.cells > 1:  # A sample in cells is never in one place.
+        elif is_at_hand(self.rows):
             scale = measure_graph(self.rows, self.weights, settings.scale)
         else:
             scale, self._is_guess = lone_task("rpdask-guess", guessed, taken, settings.scale), True
@@ -65,25 +72,40 @@ class ScaledReads(Reads):
         plan, self.scale = compute("pilot", graph)[0].item()
         return plan
 
-    def _first_search(self, init: Any) -> tuple[list[SampleCentres], Any]:
+    def first_search(self, init: Any) -> tuple[list[SampleCentres], Any]:
         if self.scale and self._is_guess:
             return self._search_and_measure(self.scale, init)
-        return super()._first_search(scaled_centres(init, self.scale, self.asked[0]))
+        return super().first_search(scaled_centres(init, self.scale, self.asked[0]))
 
     def _search_and_measure(self, guess: ColumnScale, init: Any) -> tuple[list[Any], Any]:
         # A sketch mixes the columns, so only whole rows can be scaled again.
         plan = self.plan.at_full_width()
         if plan.sizes.is_sketched:
             plan = replace(plan, sampling=replace(plan.sampling, sizes=plan.sizes.whole_sample))
-        counted = count_graph(self.rows, self.weights, plan)
         measured = measure_graph(self._given, self.weights, guess.method)
-        facts = plan, self.asked, init, guess, self._earlier
-        graph = lone_task("rpdask-search", _search_rescaled, counted, measured, facts)
-        first, *_ = found = self._run("sketch", _Rescaled, graph, len(self.asked))
+        measured = lone_task("rpdask-scale", ColumnScale.inheriting, measured, self._earlier)
+        if is_in_cells(plan, self.asked, init):
+            search = partial(self._search_cells, plan, guess, measured)
+            found = self.kept("sketch", _Rescaled, 1, search)
+        else:
+            counted = count_graph(self.rows, self.weights, plan)
+            facts = plan, self.asked, init, guess
+            graph = lone_task("rpdask-search", _search_rescaled, counted, measured, facts)
+            found = self.run("sketch", _Rescaled, graph, len(self.asked))
+        first = found[0]
         self.scale = ColumnScale(guess.method, float(first.weight), first.middles, first.deviations)
         self.rows = divided(self._given, self.scale.divisors)
         self.plan = _rescaled(plan, guess.divisors / self.scale.divisors)
         return found, scaled_centres(init, self.scale, self.asked[0])
+
+    def _search_cells(self, plan: Plan, guess: ColumnScale, measured: da.Array) -> list[_Rescaled]:
+        runs = count_runs(self.rows, self.weights, plan)
+        runs = map_rows(
+            "rpdask-rescaled", _rescaled_run, runs, measured, shared((plan, guess), "rpdask-plan")
+        )
+        lazy = runs, first_sweep(runs, plan), measured
+        runs, sweep, measured = persist("sketch", *lazy, rows=plan.sizes.n)
+        return [_Rescaled.of(search_cells(runs, sweep, plan), fetch(measured).item())]
 
     def in_given_units(self, model: Model) -> Model:
         """The hash stays in the units in which the rows were counted."""
@@ -110,14 +132,21 @@ def _rescaled(plan: Plan, ratios: np.ndarray) -> Plan:
     return replace(plan, scaler=replace(plan.scaler, origin=origin))
 
 
-def _search_rescaled(counted: Counted, measured: ColumnScale, facts: Any) -> list[_Rescaled]:
-    first, asked, init, guess, earlier = facts
-    scale = measured.inheriting(earlier)
+def _at_scale(counted: Counted, plan: Plan, guess: ColumnScale, scale: ColumnScale) -> Counted:
+    """`counted` and `plan` are at the scale `guess`."""
+    rows = plan.scaler.given(counted.sample.points[:].astype(np.float64))
+    scaler = _rescaled(plan, guess.divisors / scale.divisors).scaler
+    tile = tile_of(divided(rows, scale.divisors / guess.divisors), scaler)
+    return counted._replace(sample=replace(counted.sample, points=tile.standard, norms=tile.norms))
+
+
+def _rescaled_run(start: int, run: Counted, scale: np.ndarray, guessed: Any) -> Counted:
+    return _at_scale(run, guessed[0], guessed[1], scale.item())
+
+
+def _search_rescaled(counted: Counted, scale: ColumnScale, facts: Any) -> list[_Rescaled]:
+    first, asked, init, guess = facts
+    counted = _at_scale(counted, first, guess, scale)
     plan = _rescaled(first, guess.divisors / scale.divisors)
-    rows = first.scaler.given(counted.sample.points.astype(np.float64))
-    tile = tile_of(divided(rows, scale.divisors / guess.divisors), plan.scaler)
-    sample = replace(counted.sample, points=tile.standard, norms=tile.norms)
-    counted = counted._replace(sample=sample)
     searches = search_sample(counted, plan, asked, scaled_centres(init, scale, asked[0]))
-    measures = {name: getattr(scale, name) for name in ("weight", "middles", "deviations")}
-    return [_Rescaled(**vars(found), **measures) for found in searches]
+    return [_Rescaled.of(found, scale) for found in searches]

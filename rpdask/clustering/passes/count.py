@@ -55,7 +55,8 @@ def _count_block(start: int, block: Any, weights: Any, constants: tuple[Plan, An
         chances = 1 - stream.random(len(masses))
         kept = np.flatnonzero(are_drawn(odds, chances, sampling.thresholds))
         rest = (values[kept] for values in (tile.norms, codes, masses, odds, chances))
-        samples.append(Sample(tile.sketch(plan.basis, kept), *rest, sampling.thresholds))  # type: ignore[call-arg]
+        points, numbers = tile.sketch(plan.basis, kept), start + part.start + kept
+        samples.append(Sample(points, numbers, *rest, sampling.thresholds))  # type: ignore[call-arg]
     return Counted(Counts.of(table), Sample.merge(samples, sampling.sizes), valid, first_invalid)
 
 

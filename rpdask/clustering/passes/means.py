@@ -6,11 +6,12 @@ import numpy as np
 
 from rpdask.clustering.passes.search import SampleCentres
 from rpdask.clustering.passes.sums import Assigner, Checked, Summed, Sums
-from rpdask.clustering.search.groups import Groups, residuals, spread
+from rpdask.clustering.search.groups import Groups, spread
 from rpdask.clustering.search.ward import WARD_NEIGHBOURS, ward
 from rpdask.kernels.memory import slices
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.neighbours import nearest_neighbours
+from rpdask.nearest.ranking import two_nearest
 from rpdask.nearest.scaling import Scaler, squared_lengths
 from rpdask.nearest.sparse import used_columns
 from rpdask.nearest.tiles import TILE_VALUES
@@ -135,9 +136,10 @@ def _unsaved(checked: Checked, centres: np.ndarray, columns: np.ndarray) -> floa
     if not len(weights):
         return 0.0
     if isinstance(rows, np.ndarray):
-        best = Centres(centres).near(rows)[0]
-        wide = centres.astype(np.float64)
-        own, least = (residuals(rows, wide, each.astype(np.int32)) for each in (labels, best))
+        best = two_nearest(rows, centres).ids[:, 0]
+        own, least = (
+            squared_lengths(rows - centres[each].astype(float)) for each in (labels, best)
+        )
     else:
         squares = Centres(centres, columns=columns).distances(rows)
         own, least = squares[np.arange(len(labels)), labels], squares.min(axis=1)

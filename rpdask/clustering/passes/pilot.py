@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.passes.sample import distinct
+from rpdask.clustering.passes.points import distinct
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import COLLISIONS, HASHED_COLUMNS, Sizes
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.passes.cells import search_cells
+from rpdask.clustering.passes.cells import count_runs, first_sweep, search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.means import Clusters, clusters_from, standard_centres
 from rpdask.clustering.passes.pilot import Plan, Sampling, plan_from, taken_graph
@@ -20,7 +19,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.graphs.blocks import lone_task, shared
 from rpdask.graphs.events import emit
-from rpdask.graphs.run import compute
+from rpdask.graphs.run import compute, persist
 from rpdask.hashing.counts import Counts, densities
 
 Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
@@ -38,6 +37,8 @@ _THOROUGH, _MOST_STEPS = 0.1, 30
 # The sample missed something if the error is this many times what it foretold, besides the
 # overfitting of a few points to each cluster.
 _SURPRISE, _OVERFIT_POINTS = 1.1, 8
+# Where there is no error, rounding still makes this share of the variance.
+_ROUNDING = 1e-12
 # A user's centres are left after one step, with nearly all their rows, unless a search saves more
 # than these shares of the error or of the variance explained.
 _WORTH_MOVING = 0.01, 0.05
@@ -58,7 +59,10 @@ class _Densities:
 
 
 class Reads:
-    """`checkpoint` keeps each pass that finishes."""
+    """`checkpoint` keeps each pass that finishes.
+
+    A subclass may change the rows' units, in `pilot` and `first_search`.
+    """
 
     def __init__(
         self,
@@ -70,9 +74,9 @@ class Reads:
         self.rows, self.weights, self.asked, self.checkpoint = rows, weights, asked, checkpoint
         self.done: list[str] = []
         sizes = Sizes.of(rows, asked)
-        self.plan = self._pilot(taken_graph(rows, weights, sizes.pilot_rows), sizes)
+        self.plan = self.pilot(taken_graph(rows, weights, sizes.pilot_rows), sizes)
 
-    def _pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
+    def pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
         graph = lone_task("rpdask-plan", plan_from, taken, self.asked[0], sizes)
         return compute("pilot", graph)[0].item()
 
@@ -81,7 +85,7 @@ class Reads:
         self.plan.scaler.require_squares()
         if self.asked[0].rare:
             self._count_first()
-        searches, init = self._first_search(init)
+        searches, init = self.first_search(init)
         self.counts = Counts(searches[0].buckets, searches[0].bucket_counts)
         counts = [
             len(f.centres) if s.n_clusters == "auto" else s.n_clusters
@@ -106,54 +110,50 @@ class Reads:
             return [Fitted(fits[0].found, clusters[1])]
         return fits
 
-    def _first_search(self, init: Any) -> tuple[list[SampleCentres], Any]:
+    def first_search(self, init: Any) -> tuple[list[SampleCentres], Any]:
         """Also returns `init` in the units of the reads that follow."""
         return self._search(self.plan, self.asked, init), init
 
     def _go_on(self, fitted: Fitted, settings: Settings, is_init: bool, thorough: bool) -> Fitted:
         """At full width: a new sample and search where that can help, then Lloyd's steps."""
-        found, clusters = fitted
-        sizes, plan = self.plan.sizes, self.plan.at_full_width()
+        (found, clusters), sizes = fitted, self.plan.sizes
         in_haste = sizes.has_few_rounds or sizes.cells > 1 or not thorough
-        overfit = 1 + _OVERFIT_POINTS * len(found.centres) / found.points
-        foretold = _SURPRISE * overfit * found.error / plan.scaler.scale**2
-        # The second test leaves out the error that rounding makes where there is none.
-        is_surprised = clusters.error > foretold and clusters.error > 1e-12 * clusters.explained
-        is_surprised |= found.hidden / plan.scaler.scale**2 > _HIDDEN * clusters.error
+        is_surprised = _is_surprised(fitted, self.plan.scaler.scale)
         is_anchored = not settings.outliers and np.isfinite(found.noise_limits).any()
-        if (
-            not settings.max_iter
-            or is_anchored
-            or not (is_surprised or _is_short(clusters, in_haste))
-        ):
+        is_wanting = is_surprised or _is_short(clusters, in_haste)
+        if not settings.max_iter or is_anchored or not is_wanting:
             return fitted
         if is_surprised or (sizes.is_sketched and sizes.cells == 1):
-            sums = (
-                clusters.masses.sum(),
-                clusters.error * plan.scaler.scale**2,
-                plan.sampling.sums[2],
-            )
-            resampled = replace(plan.sampling, sizes=sizes.whole_sample, sums=np.array(sums))
-            earlier = Assigner(plan, [self._at(clusters.means, clusters.columns)])
-            role = "init" if is_init else "earlier"
-            (again,) = self._search(
-                replace(plan, sampling=resampled), (settings,), clusters.means, role, earlier
-            )
-            (better,) = self._sums(plan, [again], [settings.nominal_k])
-            if settings.outliers or better.error < clusters.error:
-                found = replace(again, error_curve=found.error_curve, clear_k=found.clear_k)
-                clusters = better
+            fitted = self._search_again(fitted, settings, "init" if is_init else "earlier")
         for _ in range(min(_MOST_STEPS, settings.max_iter)):
-            if not _is_short(clusters, in_haste, 1 if in_haste else _THOROUGH):
+            if not _is_short(fitted.clusters, in_haste, 1 if in_haste else _THOROUGH):
                 break
-            centres = self._at(clusters.means, clusters.columns)
-            if settings.outliers:
-                radii = np.sqrt(clusters.errors / clusters.masses.clip(1e-300)) * plan.scaler.scale
-                radii += SUM_ROUNDING * np.linalg.norm(plan.scaler.origin * plan.scaler.scale)
-                limits = (found.outlier_limit * score_radii(radii, clusters.masses)) ** 2
-                centres = replace(centres, noise_limits=limits)
-            (clusters,) = self._sums(plan, [centres], [len(clusters)])
-        return Fitted(found, clusters)
+            fitted = self._lloyd_step(fitted, settings)
+        return fitted
+
+    def _search_again(self, fitted: Fitted, settings: Settings, role: str) -> Fitted:
+        """On whole rows, of which those far from the centres so far are favoured."""
+        (found, clusters), plan = fitted, self.plan.at_full_width()
+        sums = clusters.masses.sum(), clusters.error * plan.scaler.scale**2, plan.sampling.sums[2]
+        sampling = replace(plan.sampling, sizes=plan.sizes.whole_sample, sums=np.array(sums))
+        earlier = Assigner(plan, [self._at(clusters.means, clusters.columns)])
+        resampled = replace(plan, sampling=sampling)
+        (again,) = self._search(resampled, (settings,), clusters.means, role, earlier)
+        (better,) = self._sums(plan, [again], [settings.nominal_k])
+        if settings.outliers or better.error < clusters.error:
+            again = replace(again, error_curve=found.error_curve, clear_k=found.clear_k)
+            return Fitted(again, better)
+        return fitted
+
+    def _lloyd_step(self, fitted: Fitted, settings: Settings) -> Fitted:
+        (found, clusters), scaler = fitted, self.plan.scaler
+        centres = self._at(clusters.means, clusters.columns)
+        if settings.outliers:
+            radii = np.sqrt(clusters.errors / clusters.masses.clip(1e-300)) * scaler.scale
+            radii += SUM_ROUNDING * np.linalg.norm(scaler.origin * scaler.scale)
+            limits = (found.outlier_limit * score_radii(radii, clusters.masses)) ** 2
+            centres = replace(centres, noise_limits=limits)
+        return Fitted(found, *self._sums(self.plan.at_full_width(), [centres], [len(clusters)]))
 
     def _at(self, means: np.ndarray, columns: np.ndarray, is_wide: bool = False) -> SampleCentres:
         """Whole centres for a pass. For sparse rows they are on `columns`, unless `is_wide`."""
@@ -170,7 +170,7 @@ class Reads:
         plan = self.plan
         trial = replace(plan, sampling=replace(plan.sampling, sizes=(_TRIAL_SAMPLE,) * 3))
         counted = count_graph(self.rows, self.weights, trial)
-        (made,) = self._run(
+        (made,) = self.run(
             "count", _Densities, lone_task("rpdask-densities", _densities, counted, plan), 1
         )
         sums = made.sums[0], plan.sampling.sums[1], made.sums[1]
@@ -186,26 +186,31 @@ class Reads:
         role: str = "init",
         earlier: Any = None,
     ) -> list[SampleCentres]:
-        is_free = start is None or role == "earlier"
-        if plan.sizes.cells > 1 and asked == (plan.sizes.settings,) and is_free:
+        if is_in_cells(plan, asked, start if role == "init" else None):
+            runs = count_runs(self.rows, self.weights, plan, earlier)
             start = None if start is None else standard_centres(start, plan.scaler)
-            search = partial(search_cells, self.rows, self.weights, plan, asked[0], start)
-            return self._kept("sketch", SampleCentres, 1, lambda: [search()])
+
+            def search() -> list[SampleCentres]:
+                lazy = runs, first_sweep(runs, plan, start)
+                kept_runs, sweep = persist("sketch", *lazy, rows=plan.sizes.n)
+                return [search_cells(kept_runs, sweep, plan)]
+
+            return self.kept("sketch", SampleCentres, 1, search)
         counted = count_graph(self.rows, self.weights, plan, earlier)
         graph = lone_task("rpdask-search", search_sample, counted, plan, asked, start, role)
-        return self._run("sketch", SampleCentres, graph, len(asked))
+        return self.run("sketch", SampleCentres, graph, len(asked))
 
     def _sums(self, plan: Plan, searches: list[SampleCentres], counts: list[int]) -> list[Clusters]:
         assigner = shared(Assigner(plan, searches), "rpdask-assigner")
-        summed = sums_graph(self.rows, self.weights, assigner, plan.sizes.sums_fan_in)
+        summed = sums_graph(self.rows, self.weights, assigner, plan.sizes)
         graph = lone_task("rpdask-centres", clusters_from, summed, assigner, tuple(counts))
-        return self._run("sums", Clusters, graph, len(searches))
+        return self.run("sums", Clusters, graph, len(searches))
 
-    def _run(self, phase: str, kind: type, graph: da.Array, count: int) -> list[Any]:
+    def run(self, phase: str, kind: type, graph: da.Array, count: int) -> list[Any]:
         rows = self.plan.sizes.n
-        return self._kept(phase, kind, count, lambda: compute(phase, graph, rows=rows)[0].item())
+        return self.kept(phase, kind, count, lambda: compute(phase, graph, rows=rows)[0].item())
 
-    def _kept(self, phase: str, kind: type, count: int, read: Callable[[], Any]) -> list[Any]:
+    def kept(self, phase: str, kind: type, count: int, read: Callable[[], Any]) -> list[Any]:
         repeat = self.done.count(phase) or ""
         names = [f"{phase}{repeat}-{i}" for i in range(count)]
         self.done.append(phase)
@@ -216,6 +221,11 @@ class Reads:
         if self.checkpoint is not None:
             self.checkpoint.update(zip(names, map(vars, results), strict=True))
         return results
+
+
+def is_in_cells(plan: Plan, asked: tuple[Settings, ...], init: Any) -> bool:
+    """A user's centres keep their numbers only in a search that sees them all."""
+    return plan.sizes.cells > 1 and asked == (plan.sizes.settings,) and init is None
 
 
 def _densities(counted: Counted, plan: Plan) -> list[_Densities]:
@@ -229,6 +239,15 @@ def _densities(counted: Counted, plan: Plan) -> list[_Densities]:
         threshold = sparseness / plan.sizes.sample[BY_DENSITY]
     # Halved, since an estimate that errs high would leave the sample short.
     return [_Densities(counts, np.array([total, sparseness / 2]))]
+
+
+def _is_surprised(fitted: Fitted, scale: float) -> bool:
+    """Whether the sample missed something, or the sketch hides it."""
+    found, clusters = fitted
+    overfit = 1 + _OVERFIT_POINTS * len(found.centres) / found.points
+    foretold = _SURPRISE * overfit * found.error / scale**2
+    is_above = clusters.error > max(foretold, _ROUNDING * clusters.explained)
+    return bool(is_above or found.hidden / scale**2 > _HIDDEN * clusters.error)
 
 
 def _is_short(clusters: Clusters, in_haste: bool, part: float = 1) -> bool:

@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 from dask.sizeof import sizeof
 
-from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import hash_rows
-from rpdask.nearest.sparse import row_sums, stacked
+from rpdask.clustering.passes.points import gathered
 
 BY_WEIGHT, BY_DISTANCE, BY_DENSITY = range(3)
 
@@ -26,8 +24,10 @@ def draws(start: int, seed: int, purpose: int = 2) -> np.random.Generator:
 
 @dataclass(frozen=True)
 class Sample:
-    # Sketches, or whole rows, dense or sparse, in standard coordinates.
+    # Sketches, or whole rows, in standard coordinates: an array, Pieces or sparse rows.
     points: Any
+    # Of the rows in the input, rising.
+    numbers: np.ndarray
     # Squared lengths of the whole rows.
     norms: np.ndarray
     codes: np.ndarray
@@ -52,17 +52,17 @@ class Sample:
     @classmethod
     def merge(cls, parts: list["Sample"], sizes: tuple[int, ...]) -> "Sample":
         """Keep, for each kind of priority, the `sizes` rows in which it is highest."""
-        thresholds = np.max([part.thresholds for part in parts], axis=0)
+        points, *columns, floors = zip(*(vars(part).values() for part in parts), strict=True)
+        *rest, odds, draws = map(np.concatenate, columns)
+        thresholds = np.max(floors, axis=0)
         for kind, size in enumerate(sizes):
-            if sum(map(len, parts)) > size:
-                keys = np.concatenate([part.odds[:, kind] / part.draws for part in parts])
+            if len(draws) > size:
+                keys = odds[:, kind] / draws
                 if len(keys := keys[keys > thresholds[kind]]) > size:
                     thresholds[kind] = np.partition(keys, -size - 1)[-size - 1]
-        kept = [are_drawn(part.odds, part.draws, thresholds) for part in parts]
-        parts = [part if keep.all() else part[keep] for part, keep in zip(parts, kept, strict=True)]
-        *columns, _ = zip(*(vars(part).values() for part in parts), strict=True)
-        fields = (stacked(list(each)) if len(each) > 1 else each[0] for each in columns)
-        return cls(*fields, thresholds)  # type: ignore[call-arg]
+        kept = np.flatnonzero(are_drawn(odds, draws, thresholds))
+        fields = (each if len(each) == len(kept) else each[kept] for each in (*rest, odds, draws))
+        return cls(gathered(list(points), kept), *fields, thresholds)  # type: ignore[call-arg]
 
     def drawn_by(self, kind: int) -> np.ndarray:
         return self.odds[:, kind] / self.draws > self.thresholds[kind]
@@ -77,26 +77,3 @@ class Sample:
 
 def are_drawn(odds: np.ndarray, draws: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     return np.logical_or.reduce([odds[:, i] / draws > least for i, least in enumerate(thresholds)])
-
-
-def distinct(points: Any) -> tuple[np.ndarray, np.ndarray]:
-    """One of each value, in a scrambled order set by the values alone; and each point's place."""
-    if not isinstance(points, np.ndarray):
-        # Sums over a row's non-zeros of 32-bit digests, which float64 adds exactly.
-        entries = _digests(np.column_stack([points.indices, points.data]).astype(np.float64))
-        halves = entries.view(np.uint32).reshape(-1, 2).T * (points.data != 0)
-        points = np.column_stack([row_sums(points, half) for half in halves])
-    keys = _digests(points)
-    order = np.argsort(keys)
-    suspects = np.flatnonzero(np.diff(keys[order]) == 0)
-    is_first = np.ones(len(points), bool)
-    is_first[suspects + 1] = (points[order[suspects]] != points[order[suspects + 1]]).any(axis=1)
-    places = np.empty(len(order), np.intp)
-    places[order] = np.cumsum(is_first) - 1
-    return order[is_first], places
-
-
-def _digests(points: np.ndarray) -> np.ndarray:
-    keys = np.empty(len(points), np.uint64)
-    hash_rows(frozen(points), keys)
-    return keys

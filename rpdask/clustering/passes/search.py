@@ -9,7 +9,8 @@ import numpy as np
 
 from rpdask.clustering.passes.count import Counted
 from rpdask.clustering.passes.pilot import Plan
-from rpdask.clustering.passes.sample import BY_DENSITY, distinct
+from rpdask.clustering.passes.points import weighted
+from rpdask.clustering.passes.sample import BY_DENSITY
 from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster
 from rpdask.clustering.search.clusters import Solution, find_clusters, improve_clusters
 from rpdask.clustering.search.groups import Groups
@@ -28,8 +29,8 @@ from rpdask.nearest.scaling import squared_lengths
 from rpdask.nearest.sparse import folded, product, sparse_directions, used_columns
 from rpdask.nearest.tiles import DenseTile
 
-# Past this many clusters, sending the sample's labels costs less than finding them again.
-_MANY = 2048
+# Past this many values in the centres, sending a row's label costs less than finding it again.
+_MANY = 2**13
 # Seeds for each cluster that stand by for places which the first ones miss, up to a limit.
 _SPARE_SEEDS, _MOST_SPARE_SEEDS = 16, 2**13
 _SHOWN_BUCKETS = 32
@@ -51,8 +52,11 @@ class SampleCentres:
     # and that past which a sketch is noise.
     noise_limits: np.ndarray
     columns: np.ndarray = field(default_factory=_NONE.copy)
-    # Every row's label, if the sample was the whole data and the clusters are many.
+    # Where labels are dear, the sampled rows' numbers, rising; their labels; and their squared
+    # distances at full width.
+    labelled: np.ndarray = field(default_factory=_NONE.copy)
     labels: np.ndarray = field(default_factory=_NONE.copy)
+    squares: np.ndarray = field(default_factory=_NONE.copy)
     cheapest_merge: float = np.inf
     outlier_limit: float = 0.0
     # The error at full width that the sample foretells, and the points behind that.
@@ -111,14 +115,19 @@ def outside_sketch(norms: np.ndarray, sketches: np.ndarray, is_sketch: bool) -> 
     return np.maximum(norms - squared_lengths(sketches), 0) if is_sketch else np.zeros(len(norms))
 
 
+def lone_gains(weights: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """What a centre of its own would save each row that lies far outside the sketch, falling."""
+    return -np.sort(-(weights * outside)[outside > _FAR_OUTSIDE * np.median(outside)])
+
+
 class _Searched:
     """The sample as points for a search: equal rows joined, and weighted to stand for all."""
 
     def __init__(self, counted: Counted, plan: Plan) -> None:
         sample, self.plan = counted.sample, plan
-        kept, self.places = distinct(sample.points)
-        self.rows, self.basis = sample.points[kept], plan.basis
-        weights, sketches = np.bincount(self.places, sample.stands_for), self.rows
+        joined, kept, self.places = weighted(sample.points, sample.stands_for)
+        self.rows, self.numbers, self.basis = joined.means, sample.numbers, plan.basis
+        weights, sketches = joined.masses, self.rows
         if plan.sizes.sparse:
             narrow, rng = folded(self.rows, SKETCHED_COLUMNS), np.random.default_rng([plan.seed, 5])
             self.basis = sparse_directions(narrow, weights, plan.sizes.width, rng, steps=2)
@@ -160,13 +169,15 @@ class _Searched:
             facts["error"] = partition.error + self.outside @ partition.weights
             if not is_init:
                 misfit_limits = _misfit_limits(partition, self.outside)
-                far = self.outside > _FAR_OUTSIDE * unexplained
-                gains = np.sort((self.own_weights * self.outside)[far])[::-1][: len(partition) - 1]
+                gains = lone_gains(self.own_weights, self.outside)[: len(partition) - 1]
                 costs = partition.merge_worths(max(len(gains), 1))
                 facts["cheapest_merge"] = costs[:1].sum()
                 facts["hidden"] = np.maximum(gains - costs[: len(gains)], 0).sum()
-            if len(centres) > _MANY and len(self.places) == plan.sizes.n:
+            is_settled = search.rounds < search.max_rounds and np.isinf(noise_limits).all()
+            if centres.size > _MANY and is_settled:
+                facts["labelled"] = self.numbers
                 facts["labels"] = numbers.astype(np.int32)[partition.labels[self.places]]
+                facts["squares"] = (partition.residuals + self.outside).astype("f4")[self.places]
         round_errors = np.array(search.errors) / plan.scaler.scale**2
         emit("rounds", errors=round_errors.tolist())
         return SampleCentres.at(

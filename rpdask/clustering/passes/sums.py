@@ -4,7 +4,7 @@ A cluster can hide from the sketch in a direction that the pilot never saw. Its 
 from their centre at full width, and their separate sum can still win a centre of its own.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -14,11 +14,11 @@ from rpdask.clustering.passes.pilot import Plan
 from rpdask.clustering.passes.sample import draws
 from rpdask.clustering.passes.search import SampleCentres, outside_sketch
 from rpdask.clustering.passes.validity import tile_weights
-from rpdask.graphs.blocks import map_rows, tree_reduce
+from rpdask.clustering.sizes import RUN_VALUES, Sizes
+from rpdask.graphs.blocks import map_rows, merged_runs, reduce_in_bands, tree_reduce
 from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows
 from rpdask.nearest.centres import Centres
-from rpdask.nearest.scaling import squared_lengths
 from rpdask.nearest.sparse import stacked, sums_by_label
 from rpdask.nearest.tiles import Tile, tiles
 
@@ -34,17 +34,18 @@ class Sums(NamedTuple):
 
     @classmethod
     def merge(cls, parts: tuple["Sums", ...]) -> "Sums":
+        """The groups come out sorted."""
         groups, places = np.unique(np.concatenate([p.groups for p in parts]), return_inverse=True)
         totals = np.concatenate([part.totals for part in parts])
-        totals = np.column_stack([np.bincount(places, column) for column in totals.T])
+        totals = np.column_stack([np.bincount(places, column, len(groups)) for column in totals.T])
         if not isinstance(parts[0].rows, np.ndarray):
             rows = stacked([part.rows for part in parts])
             return cls(
                 groups, sums_by_label(rows, places, np.ones(len(places)), len(groups)), totals
             )
         merged = cls(groups, np.zeros((len(groups), parts[0].rows.shape[1])), totals)
-        for part in parts:
-            at = np.searchsorted(groups, part.groups).astype(np.int32)
+        ends = np.cumsum([len(part.groups) for part in parts])
+        for part, at in zip(parts, np.split(places.astype(np.int32), ends[:-1]), strict=True):
             add_rows(frozen(part.rows), at, np.ones(len(at)), merged.rows)
         return merged
 
@@ -80,20 +81,27 @@ class Assigner:
 
     def place(self, tile: Tile, first: int) -> list[Placed]:
         """For each k. `first` is the number of the tile's first row."""
-        basis, placed, sketches = self.plan.basis, [], None
+        if self.plan.sizes.sparse:
+            return [Placed(*centres.near(tile.standard)) for centres in self._prepared]
+        count, placed = len(tile.norms), []
+        # Searches that leave as many rows unlabelled had one sample, and so leave the same.
+        sketches: dict[int, np.ndarray] = {}
         for found, centres in zip(self.searches, self._prepared, strict=True):
-            if self.plan.sizes.sparse:
-                placed.append(Placed(*centres.near(tile.standard)))
+            known = slice(*np.searchsorted(found.labelled, [first, first + count]))
+            sampled = found.labelled[known] - first
+            own = Placed(np.empty(count, np.int32), np.empty(count), np.zeros(count))
+            own.labels[sampled], own.squares[sampled] = found.labels[known], found.squares[known]
+            placed.append(own)
+            if not len(new := np.delete(np.arange(count), sampled)):
                 continue
-            points, outside = tile.standard, np.zeros(1)
-            if centres.given.shape[1] < points.shape[1]:
-                points = sketches = tile.sketch(basis) if sketches is None else sketches
-                outside = outside_sketch(np.nan_to_num(tile.norms), sketches, True)
-            if len(labels := found.labels[first : first + len(points)]):
-                squares = squared_lengths(points - centres.given[labels])
+            if centres.given.shape[1] < tile.standard.shape[1]:
+                if len(new) not in sketches:
+                    sketches[len(new)] = tile.sketch(self.plan.basis, new)
+                points = sketches[len(new)]
+                own.outside[new] = outside_sketch(np.nan_to_num(tile.norms[new]), points, True)
             else:
-                labels, squares = centres.near(points)
-            placed.append(Placed(labels, squares, outside))
+                points = tile.standard[new] if len(sampled) else tile.standard
+            own.labels[new], own.squares[new] = centres.near(points)
         return placed
 
     @cached_property
@@ -110,10 +118,14 @@ class Assigner:
         ]
 
 
-def sums_graph(rows: da.Array, weights: da.Array | None, assigner: Any, fan_in: int) -> da.Array:
+def sums_graph(rows: da.Array, weights: da.Array | None, assigner: Any, sizes: Sizes) -> da.Array:
     """`assigner` is a `shared` Assigner."""
     blocks = map_rows("rpdask-sums", _sum_block, rows, weights, assigner)
-    return tree_reduce("rpdask-sums", blocks, _merge, fan_in=fan_in)
+    if sizes.bands == 1:
+        return tree_reduce("rpdask-sums", blocks, _merge)
+    runs = merged_runs("rpdask-sums-run", blocks, _merge, -(-sizes.n * sizes.d // RUN_VALUES))
+    split = partial(_bands, np.arange(1, sizes.bands) * sizes.k // sizes.bands)
+    return reduce_in_bands("rpdask-sums", runs, split, sizes.bands, _merge)
 
 
 class _Tally:
@@ -166,6 +178,19 @@ def _sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> Summ
 def _merge(parts: list[Summed]) -> Summed:
     same_k = zip(*(part.sums for part in parts), strict=True)
     return Summed(list(map(Sums.merge, same_k)), _joined([part.checked for part in parts]))
+
+
+def _bands(edges: np.ndarray, merged: Summed) -> list[Summed]:
+    """The groups between these edges. The checked rows go with the first."""
+    cut = [
+        map(Sums, *(np.split(field, np.searchsorted(sums.groups, edges)) for field in sums))
+        for sums in merged.sums
+    ]
+    none = Checked(*(field[:0] for field in merged.checked))
+    return [
+        Summed(list(sums), none if i else merged.checked)
+        for i, sums in enumerate(zip(*cut, strict=True))
+    ]
 
 
 def _joined(parts: list[Checked]) -> Checked:

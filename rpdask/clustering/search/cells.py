@@ -6,7 +6,7 @@ that a border cut. A further sweep draws new cells around whole clusters, and so
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
 from rpdask.clustering.search.ward import ward
 from rpdask.nearest.centres import Centres
+from rpdask.nearest.ranking import two_nearest
 
 _SURPLUS = 1.1
 # A first sweep's rounds go over this many columns in all: narrow rows need more, and cost less.
@@ -23,8 +24,8 @@ _FIRST_COLUMNS, _LEAST_ROUNDS = 768, 6
 _CELL_ROUNDS, _SWEEP_ROUNDS = 10, 12
 # Centres for each cell from which new cells are drawn.
 _POINTS_PER_CELL = 64
-# Points of each cell that look for a nearer centre in other cells.
-_PROBES = 32
+# Points that look for a nearer centre in other cells: at most so many of a cell, and of all.
+_PROBES, _ALL_PROBES = 32, 1024
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,24 @@ class Cells:
     shares: np.ndarray
 
     @classmethod
-    def first(cls, points: Groups, count: int, k: int, search: Search) -> "Cells":
-        """`count` cells with a centre each, whose shares follow their errors."""
-        coarse = search.anew(_CELL_ROUNDS).from_seeds(points, points.means, 2 * count, count)
-        errors = coarse.errors + 1e-300
+    def first(cls, points: Groups, count: int, k: int, seed: Any) -> "Cells":
+        """`count` cells with a centre each.
+
+        Shares by error would give the least error, and shares by mass the evenest lists of an
+        index. Midway, the error is no higher.
+        """
+        coarse = Search(seed, _CELL_ROUNDS).from_seeds(points, points.means, 2 * count, count)
+        claims = np.sqrt(coarse.errors * coarse.masses) + 1e-300
         centres = Centres(coarse.means.astype(np.float32))
-        return cls(centres, np.arange(len(coarse)), _shares(errors, k))
+        return cls(centres, np.arange(len(coarse)), _shares(claims, k))
 
     @classmethod
-    def around(cls, centres: np.ndarray, count: int, k: int, search: Search) -> "Cells":
+    def around(cls, centres: np.ndarray, count: int, k: int, seed: Any) -> "Cells":
         """`count` cells, each of nearby centres."""
+        search = Search(seed, _CELL_ROUNDS)
         some = centres[search.rng.permutation(len(centres))[: _POINTS_PER_CELL * count]]
         points = Groups.of_rows(some, np.ones(len(some)))
-        coarse = search.anew(_CELL_ROUNDS).from_seeds(points, some, count, count)
+        coarse = search.from_seeds(points, some, count, count)
         owners = Centres(coarse.means).near(centres)[0]
         return cls(Centres(centres), owners, _shares(np.bincount(owners), k))
 
@@ -69,10 +75,12 @@ class Searched(NamedTuple):
 
 
 def search_cell(points: Groups, labels: np.ndarray | None, share: int, search: Search) -> Searched:
-    """From `labels`, or in a first sweep from the first points, which must be a fair sample."""
+    """From `labels`, or in a first sweep from points drawn by mass. Their order must be random."""
     if labels is None:
         rounds = max(_LEAST_ROUNDS, _FIRST_COLUMNS // points.means.shape[1])
-        partition = search.briefly(Partition.around(points.means[:share], points), rounds)
+        waits = search.rng.exponential(size=len(points)) / points.masses
+        seeds = points.means[np.argsort(waits)[:share]]
+        partition = search.briefly(Partition.around(seeds, points), rounds)
     else:
         numbers = np.unique(labels, return_inverse=True)[1]
         search.max_rounds = min(search.max_rounds, _SWEEP_ROUNDS)
@@ -87,9 +95,11 @@ def search_cell(points: Groups, labels: np.ndarray | None, share: int, search: S
     )
 
 
-def joined(cells: list[Searched], k: int) -> tuple[Groups, float]:
-    """The k clusters, and the share of their error that the borders between cells cause."""
+def joined(cells: list[Searched], k: int) -> tuple[Groups, float, float]:
+    """The k clusters; what one more merge would cost, about; and the share of their error that
+    the borders between cells cause."""
     clusters, probes = (Groups.stack(each) for each in zip(*cells, strict=True))
-    clusters = ward(clusters, k).groups
-    least = probes.masses * Centres(clusters.means).near(probes.means)[1]
-    return clusters, float(np.maximum(probes.errors - least, 0).sum() / (probes.errors.sum() or 1))
+    merges, probes = ward(clusters, k), probes[:: -(-len(probes) // _ALL_PROBES)]
+    least = probes.masses * two_nearest(probes.means, merges.groups.means).distances[:, 0]
+    cut = np.maximum(probes.errors - least, 0).sum() / (probes.errors.sum() or 1)
+    return merges.groups, merges.worths.max(initial=0), float(cut)

@@ -44,8 +44,11 @@ class Groups:
         return Groups(scaler.float32(self.means)[0], self.masses, self.errors * scaler.scale**2)
 
     def placed(self, numbers: np.ndarray, means: np.ndarray) -> "Groups":
-        """These groups at the given `numbers`, among empty groups that have the given `means`."""
-        placed = Groups(means.astype(np.float64), *np.zeros((2, len(means))))
+        """These groups at the given `numbers`, among empty groups that have the given `means`.
+
+        Those are written over, since they may be gigabytes.
+        """
+        placed = Groups(np.asarray(means, np.float64), *np.zeros((2, len(means))))
         placed.means[numbers], placed.masses[numbers] = self.means, self.masses
         placed.errors[numbers] = self.errors
         return placed

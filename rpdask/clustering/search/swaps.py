@@ -105,7 +105,7 @@ class Search:
 
     def briefly(self, partition: Partition, rounds: int) -> Partition:
         """Up to this many rounds from seeds, with no swaps."""
-        self._converge(partition, _ROUGHLY, rounds, far=1)
+        self._converge(partition, _ROUGHLY, rounds, far=_FAR)
         return partition
 
     @property
