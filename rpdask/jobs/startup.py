@@ -137,7 +137,7 @@ def _worker_shape(placement: Placement) -> dict[str, Any]:
     shape = {"processes": True, "n_workers": workers, "threads_per_worker": threads}
     if placement.memory_limit:
         shape["memory_limit"] = _memory_bytes(placement.memory_limit)
-    return {**LOOPBACK, **shape}
+    return {**LOOPBACK, **shape, "preload": ["rpdask.jobs.heap"]}
 
 
 def _without_sockets() -> dict[str, Any]:
