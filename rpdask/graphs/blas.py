@@ -20,13 +20,18 @@ class _SharedLimit:
         self._lock = threading.Lock()
         self._holders = 0
         self._before: dict[str, int] = {}
+        # The threads that have set the limit since it was last lifted, and on how many libraries.
+        self._set: set[tuple[threading.Thread, int]] = set()
 
     def __enter__(self) -> None:
         with self._lock:
-            for library in _libraries(len(sys.modules)).lib_controllers:
-                self._before.setdefault(library.filepath, library.num_threads)
+            libraries = _libraries(len(sys.modules)).lib_controllers
             # By every thread, since some libraries keep a limit for each.
-            _set_threads(dict.fromkeys(self._before, 1))
+            if (setter := (threading.current_thread(), len(libraries))) not in self._set:
+                for library in libraries:
+                    self._before.setdefault(library.filepath, library.num_threads)
+                _set_threads(dict.fromkeys(self._before, 1))
+                self._set.add(setter)
             self._holders += 1
 
     def __exit__(self, *error: object) -> None:
@@ -34,7 +39,7 @@ class _SharedLimit:
             self._holders -= 1
             if not self._holders:
                 _set_threads(self._before)
-                self._before = {}
+                self._before, self._set = {}, set()
 
 
 def _set_threads(threads: dict[str, int]) -> None:

@@ -21,8 +21,8 @@ from rpdask.nearest.sparse import (
     sparse_norms,
 )
 
-# A tile and its standard form stay in a core's cache.
-TILE_VALUES = 2**20
+# A tile and its standard form stay in the shared cache. Smaller ones hold the GIL for longer.
+TILE_VALUES = 2**21
 # Whole panels of the GEMM, on any processor.
 _ROW_STEP = 64
 # A narrower row still costs this many values, in its label, distance and codes.
