@@ -30,6 +30,8 @@ _GROUP_PAIR_COST, _SCREEN_PAIR_COST = 32, 100
 # For labels, that share is far enough under 0.5% that chance does not bridge the gap.
 _LABEL_TRIALS, _LABEL_MISSES = 4096, 0.003
 _FIT_TRIALS, _FIT_MISSES = 256, 0.08
+# A row within so many radii of its centre is like those that were fitted.
+_USUAL_RADII = 1.2
 # The fit's points are those that the centres came from, so the trial speaks for farther ones too.
 _FIT_FAMILIAR = 4.0
 # The fit's points meet about this many centres at most, however little the groups tell.
@@ -57,9 +59,14 @@ def _once(make: Callable[["Centres"], _Form]) -> Callable[["Centres"], _Form]:
 class Centres:
     """Each form of the centres is made on first use, in the process that needs it."""
 
-    def __init__(self, centres: np.ndarray, cosine: bool = False, columns: Any = None) -> None:
-        """With `columns`, centres are given on those alone, and serve only wide sparse rows."""
-        self.given, self.cosine, self.columns = centres, cosine, columns
+    def __init__(
+        self, centres: np.ndarray, cosine: bool = False, columns: Any = None, radii: Any = None
+    ) -> None:
+        """With `columns`, centres are given on those alone, and serve only wide sparse rows.
+
+        The clusters' `radii` tell inexact labels how far off a row may lie and still be usual.
+        """
+        self.given, self.cosine, self.columns, self.radii = centres, cosine, columns, radii
         self.is_grouped = grouping_pays(*centres.shape)
         self._forms: dict[str, Any] = {}
         self._making, self._trial, self._rows_seen = threading.RLock(), threading.Lock(), 0
@@ -67,7 +74,7 @@ class Centres:
         self._walls_pay: bool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Centres, (self.given, self.cosine, self.columns)
+        return Centres, (self.given, self.cosine, self.columns, self.radii)
 
     def tiles(self, block: Any) -> Iterator[tuple[slice, Tile]]:
         """A dense or sparse block, in the pieces that `nearest` takes."""
@@ -195,8 +202,10 @@ class Centres:
 
     @_once
     def _index(self) -> Index:
+        radii = np.zeros(len(self.given)) if self.radii is None else self.radii
+        usual = np.minimum(_USUAL_RADII * self._scaler().scale * radii, LIMIT) ** 2
         with waiting_threads():
-            return Index(self._standard()[0])
+            return Index(self._standard()[0], usual)
 
     @_once
     def _label_effort(self) -> Effort:

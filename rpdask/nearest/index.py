@@ -46,8 +46,8 @@ def group_count(centres: int) -> int:
 
 
 class Index:
-    def __init__(self, centres: np.ndarray) -> None:
-        """Of float32 centres in standard coordinates."""
+    def __init__(self, centres: np.ndarray, usual: np.ndarray | float = 0.0) -> None:
+        """Of float32 standard centres, whose rows lie within the `usual` squared distances."""
         order, bounds = _grouped(centres)
         self.centres, self.order = centres, order
         sizes, width = np.diff(bounds), centres.shape[1]
@@ -58,7 +58,8 @@ class Index:
         members[slots], labels[order] = order, owners
         means = _means(centres, labels)
         # Centres are rounded as offsets from their mean, which is finer.
-        offsets = np.zeros((len(members), width), np.float32)
+        words = np.zeros((len(members), rounded(means[:0], False).words.shape[1]), np.int32)
+        steps, errors = np.zeros((2, len(members)), np.float32)
         penalties = np.full(len(members), np.inf, np.float32)
         extents, slack = np.empty((len(means), len(means)), np.float32), 4 * float_rounding(width)
         lengths, spreads = np.sqrt(squared_lengths(means)), np.empty(len(means), np.float32)
@@ -66,18 +67,20 @@ class Index:
         def lay_out(part: slice) -> None:
             for group in range(part.start, part.stop):
                 own = slice(firsts[group] * LANES, firsts[group] * LANES + sizes[group])
-                np.subtract(centres[members[own]], means[group], out=offsets[own])
-                products = pairwise(means, offsets[own], False)
-                along, squares = products[:, group].copy(), squared_lengths(offsets[own])
+                offsets = centres[members[own]] - means[group]
+                words[own], steps[own], errors[own], _ = rounded(offsets, False)
+                products = pairwise(means, offsets, False)
+                along, squares = products[:, group].copy(), squared_lengths(offsets)
                 doubts, spreads[group] = slack * np.sqrt(squares), squares.max()
                 penalties[own] = 2 * (along - doubts * lengths[group]) + (1 - slack) * squares
                 products -= along[:, None]
                 extents[group] = products.max(axis=0) + doubts.max() * (lengths + lengths[group])
 
         over(len(means), len(means) * centres.size, lay_out)
+        np.maximum.at(spreads, labels, np.asarray(usual, np.float32))
         (walls, slopes), longest = _walls(means, extents, slack), padded(int(sizes.max()), LANES)
         self._layout = Layout(means, spreads, firsts, members, walls, slopes, longest)
-        self._centres = Panels.of(offsets, penalties)
+        self._centres = Panels.of_words(words, steps, errors, penalties)
         self._means = Panels.of(means, (1 - slack) * lengths**2)
 
     def __len__(self) -> int:

@@ -66,7 +66,7 @@ class Labeller:
         centres, columns = np.ascontiguousarray(model.scaled_centers), None
         if rows is not None and is_wide_sparse(meta_from_array(rows), centres.shape[1]):
             centres, columns = on_used_columns(centres)
-        self.centres = Centres(centres, model.settings.metric == "cosine", columns)
+        self.centres = Centres(centres, model.settings.metric == "cosine", columns, model.radii)
         self.radii = model_radii(centres, model.radii, model.masses, self.centres.cosine)
         self.outlier_limit, self._divisors = model.outlier_limit, model.divisors
         self._is_exact = model.settings.exact_labels or not self.centres.is_grouped
