@@ -14,7 +14,8 @@ from rpdask.kernels.lattices import DIMENSIONS
 
 # An idle worker that has imported NumPy, Dask, Zarr and numba.
 PROCESS_BYTES = 300 * 2**20
-_CACHE = 2**30
+# Rows are kept up to so many bytes, and in one of so many parts of the workers' memory.
+_CACHE, _CACHE_PART = 2**30, 8
 # The non-zeros of a sparse block and of a row are unknown before a read, and taken to be these.
 _SPARSE_BLOCK, _SPARSE_ROW = 2**23, 100
 
@@ -24,7 +25,7 @@ def cached(rows: da.Array) -> da.Array:
     if is_in_process():
         return rows
     # Without its values a sparse array's size is unknown, so it is taken to be dense.
-    if rows.size > SMALL_VALUES and rows.nbytes > min(_CACHE, cluster_memory() // 8):
+    if rows.size > SMALL_VALUES and rows.nbytes > min(_CACHE, cluster_memory() // _CACHE_PART):
         return rows
     return persist("read", rows, rows=rows.shape[0])[0]
 

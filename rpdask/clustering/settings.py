@@ -1,6 +1,7 @@
 """What a user can ask of a fit. Python, the command line and YAML all end here."""
 
 from dataclasses import dataclass, fields
+from enum import IntEnum
 from typing import Any, Literal
 
 from rpdask.fields import OnInvalid, require_choices, require_count
@@ -13,6 +14,22 @@ Scale = Literal["standard", "robust"]
 MOST_CLUSTERS = 2**23
 # Four times the log2(n) of any input.
 MOST_PROJECTIONS = 256
+# An unknown k is sized for this one, the middle of those that can be chosen.
+_NOMINAL_AUTO = 1024
+
+
+class Draw(IntEnum):
+    """Joined to the seed, each gives a step random numbers of its own."""
+
+    PILOT = 0
+    SAMPLE = 2
+    SEARCH = 3
+    GROUPS = 4
+    DIRECTIONS = 5
+    SEEDS = 6
+    FEW_ROWS = 7
+    SUBSET = 8
+    WIDENING = 9
 
 
 @dataclass(frozen=True)
@@ -50,4 +67,4 @@ class Settings:
     @property
     def nominal_k(self) -> int:
         """The k that a fit is sized for."""
-        return 1024 if self.n_clusters == "auto" else self.n_clusters
+        return _NOMINAL_AUTO if self.n_clusters == "auto" else self.n_clusters

@@ -9,6 +9,8 @@ from rpdask.nearest.scaling import Scaler, as_floats, squared_lengths
 
 # Up to this many clusters every pair is compared; past it, neighbours only.
 _EXACT = 1024
+# An empty cluster gets this share of the greatest mass, so that its merge has a price.
+_EMPTY = 1e-12
 
 
 def linkage(model: Model) -> np.ndarray:
@@ -51,7 +53,7 @@ def _added_on_the_sphere(model: Model, pairs: np.ndarray) -> np.ndarray:
 
 def _merges(model: Model) -> tuple[np.ndarray, np.ndarray]:
     scaler, k = Scaler.around(centres := model.scaled_centers), len(model.centers)
-    masses = np.maximum(model.masses, 1e-12 * model.masses.max())
+    masses = np.maximum(model.masses, _EMPTY * model.masses.max())
     # Without errors no two groups count as overlapping, so this is plain Ward.
     groups = Groups.of_rows(scaler.standard(centres), masses)
     everyone = np.tile(np.arange(k, dtype=np.int32), (k, 1)) if k <= _EXACT else None

@@ -11,7 +11,7 @@ from rpdask.clustering.passes.pilot import Plan, plan_from, taken_graph
 from rpdask.clustering.passes.points import distinct
 from rpdask.clustering.search.groups import Groups, residuals
 from rpdask.clustering.search.partition import Partition
-from rpdask.clustering.settings import Settings
+from rpdask.clustering.settings import Draw, Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.curation.settings import SubsetSettings, invalid_row
 from rpdask.graphs.blocks import lone_task, map_rows, pick, shared
@@ -83,7 +83,7 @@ def _widened(principal: np.ndarray, seed: int) -> np.ndarray:
     count, width = principal.shape
     if count == width:
         return principal
-    rng = np.random.default_rng([seed, 9])
+    rng = np.random.default_rng([seed, Draw.WIDENING])
     random = rng.standard_normal((_RANDOM_DIRECTIONS, width), np.float32)
     random -= random @ principal.T @ principal
     return np.vstack([principal, random / _RANDOM_DIRECTIONS**0.5])
@@ -102,7 +102,7 @@ def _cells(counted: Counted, plan: Plan, settings: SubsetSettings, count: int, n
     if counted.first_invalid is not None and settings.on_invalid == "raise":
         raise invalid_row(counted.first_invalid, name, settings.metric == "cosine")
     settings.count(counted.valid)
-    rng = np.random.default_rng([settings.seed, 7])
+    rng = np.random.default_rng([settings.seed, Draw.FEW_ROWS])
     points, weights = _pool(counted, plan, rng)
     points = points[~_is_noise(points, weights)]
     count = min(count, len(points) // _POINTS_IN_A_CELL)

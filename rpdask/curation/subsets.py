@@ -8,6 +8,7 @@ import numpy as np
 
 from rpdask.clustering.model import Model
 from rpdask.clustering.passes.labels import assign
+from rpdask.clustering.settings import Draw
 from rpdask.curation.cells import Cells
 from rpdask.curation.settings import SubsetSettings
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
@@ -49,7 +50,7 @@ def select(rows: da.Array, settings: SubsetSettings, model: Model | None, name: 
             keys = keys if settings.take == "typical" else ~keys
     labels, keys, totals = persist("labels", labels, keys, totals, rows=len(rows))
     counts = _counts(labels, None, np.zeros(len(shares), np.uint32))
-    sizes, rng = counts.sum(axis=0), np.random.default_rng([settings.seed, 8])
+    sizes, rng = counts.sum(axis=0), np.random.default_rng([settings.seed, Draw.SUBSET])
     invalid = int(fetch(totals).item().invalid if model else len(rows) - sizes.sum())
     picked = settings.count(int(sizes.sum()))
     if model is None:

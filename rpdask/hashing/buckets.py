@@ -12,8 +12,8 @@ from rpdask.nearest.tiles import Tile
 
 # Projections are drawn inside this many principal directions, where the clusters differ.
 DIRECTIONS = 32
-# Projected values that stay in a core's cache.
-_CACHED_VALUES = 2**17
+# Projected values that stay in a core's cache, and the fewest rows that repay a call.
+_CACHED_VALUES, _LEAST_ROWS = 2**17, 256
 # Points that set the size of a cell: their pairs show a probability of 10^-4 well enough.
 _TRIAL_POINTS = 2048
 # The size is sought in this range of powers of two, by so many bisections.
@@ -47,7 +47,7 @@ class Hasher:
         matrix = self.matrices.transpose(1, 0, 2).reshape(-1, width)
         points = tile.sketch(self.basis) if len(self.basis) else None
         codes = np.empty((len(tile.norms), count), np.int32)
-        for part in slices(len(codes), max(_CACHED_VALUES // len(matrix), 256)):
+        for part in slices(len(codes), max(_CACHED_VALUES // len(matrix), _LEAST_ROWS)):
             if points is None:
                 projected = tile.project(matrix, part)
             else:

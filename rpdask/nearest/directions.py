@@ -5,9 +5,14 @@ import numpy as np
 from rpdask.graphs.executor import each
 from rpdask.kernels.memory import slices
 from rpdask.nearest.scaling import squared_lengths
+from rpdask.nearest.sparse import USUAL_ROWS
 
 # Points are cut by size alone, so that the number of threads changes no sum.
 _PIECE_VALUES = 2**19
+# Up to so many columns for each direction, the scatter matrix costs less than the steps it serves.
+_SCATTER_PAYS = 8
+# This much of the last basis fills the directions in which the points do not vary.
+_TRACE = 1e-6
 
 
 def principal_directions(
@@ -15,8 +20,7 @@ def principal_directions(
 ) -> np.ndarray:
     """Orthonormal rows, strongest first, by subspace iteration (Halko, Martinsson, Tropp, 2011)."""
     (n, width), norms = points.shape, squared_lengths(points)
-    usual = np.quantile(norms, 0.99) or 1
-    # Huge rows are pulled in, or they would own every direction.
+    usual = np.quantile(norms, USUAL_ROWS) or 1
     factors = np.sqrt(usual / np.maximum(norms, usual))
     mean = factors @ points / n
 
@@ -27,8 +31,7 @@ def principal_directions(
 
     step = max(_PIECE_VALUES // width, 2 * count)
     pieces = each(centred, slices(n, step))
-    # For narrow points, their scatter matrix costs less than the steps that it serves.
-    is_narrow = width <= min(8 * count, n)
+    is_narrow = width <= min(_SCATTER_PAYS * count, n)
     scatter = sum(each(lambda piece: piece.T @ piece, pieces)) if is_narrow else None
 
     def spread(basis: np.ndarray, inside: bool = False) -> np.ndarray:
@@ -43,7 +46,6 @@ def principal_directions(
     basis = rng.standard_normal((width, count), np.float32)
     for _ in range(steps):
         wider = spread(basis)
-        # A trace of the last basis fills the directions in which the points do not vary.
-        basis = np.linalg.qr(wider + basis * (1e-6 * np.abs(wider).max() or 1))[0]
+        basis = np.linalg.qr(wider + basis * (_TRACE * np.abs(wider).max() or 1))[0]
     rotation = np.linalg.eigh(spread(basis, inside=True))[1][:, ::-1]
     return np.ascontiguousarray((basis @ rotation).T)

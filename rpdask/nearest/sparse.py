@@ -20,6 +20,8 @@ _DISTANCES = 2**16
 _DIRECT_COLUMNS, _DWARFING = 16, 100
 # A non-zero reads a table that is far from the core, at this cost in multiply-adds of a GEMM.
 _TABLE_COST = 8
+# Rows longer than this share of all are pulled in, or they would own every direction.
+USUAL_ROWS = 0.99
 
 
 def is_wide_sparse(block: Any, width: int | None = None) -> bool:
@@ -94,8 +96,7 @@ def sparse_directions(
 ) -> np.ndarray:
     """As `principal_directions`, for float32 rows that centring would fill in."""
     norms = sparse_norms(rows)
-    # Huge rows are pulled in, or they would own every direction.
-    usual = np.quantile(norms, 0.99) or 1
+    usual = np.quantile(norms, USUAL_ROWS) or 1
     shares = (weights / weights.sum() * usual / np.maximum(norms, usual)).astype(np.float32)
     columns, total = rows.T.tocsr(), shares.sum()
     sketches = rng.standard_normal((len(shares), count), np.float32)

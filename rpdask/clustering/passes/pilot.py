@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from rpdask.clustering.passes.points import distinct
-from rpdask.clustering.settings import Settings
+from rpdask.clustering.settings import Draw, Settings
 from rpdask.clustering.sizes import COLLISIONS, HASHED_COLUMNS, Sizes
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 from rpdask.hashing.buckets import DIRECTIONS, Hasher
@@ -96,7 +96,7 @@ def plan_from(taken: tuple[Any, ...], settings: Settings, sizes: Sizes) -> Plan:
     # The rows already have length 1.
     tile = tile_of(rows, replace(scaler, cosine=False))
 
-    rng = np.random.default_rng([settings.seed, 0])
+    rng = np.random.default_rng([settings.seed, Draw.PILOT])
     if sizes.sparse:
         points = folded(tile.standard, HASHED_COLUMNS)
         directions = sparse_directions(points, np.ones(len(kept)), DIRECTIONS, rng, steps=1)

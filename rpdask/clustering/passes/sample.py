@@ -13,11 +13,12 @@ import numpy as np
 from dask.sizeof import sizeof
 
 from rpdask.clustering.passes.points import gathered
+from rpdask.clustering.settings import Draw
 
 BY_WEIGHT, BY_DISTANCE, BY_DENSITY = range(3)
 
 
-def draws(start: int, seed: int, purpose: int = 2) -> np.random.Generator:
+def draws(start: int, seed: int, purpose: Draw = Draw.SAMPLE) -> np.random.Generator:
     """A generator whose uniform numbers are those of rows start, start + 1, ..."""
     return np.random.Generator(np.random.PCG64([seed, purpose]).advance(start))
 

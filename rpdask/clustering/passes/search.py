@@ -19,7 +19,7 @@ from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.rare import Apart, groups_apart, with_groups, within
 from rpdask.clustering.search.sparse import SparsePartition
 from rpdask.clustering.search.swaps import Search
-from rpdask.clustering.settings import Settings
+from rpdask.clustering.settings import Draw, Settings
 from rpdask.clustering.sizes import SKETCHED_COLUMNS, seed_count
 from rpdask.graphs.events import emit
 from rpdask.graphs.progress import SECONDS_BETWEEN_EVENTS
@@ -38,6 +38,8 @@ _SHOWN_BUCKETS = 32
 _SMALL = 0.01
 # A row lies far outside the sketch at this many times the usual squared distance.
 _FAR_OUTSIDE = 4
+# In interquartile ranges above the upper quartile, as Tukey has it.
+_FAR_FENCE = 3
 _NONE = np.empty(0, np.int32)
 
 
@@ -129,7 +131,10 @@ class _Searched:
         self.rows, self.numbers, self.basis = joined.means, sample.numbers, plan.basis
         weights, sketches = joined.masses, self.rows
         if plan.sizes.sparse:
-            narrow, rng = folded(self.rows, SKETCHED_COLUMNS), np.random.default_rng([plan.seed, 5])
+            narrow, rng = (
+                folded(self.rows, SKETCHED_COLUMNS),
+                np.random.default_rng([plan.seed, Draw.DIRECTIONS]),
+            )
             self.basis = sparse_directions(narrow, weights, plan.sizes.width, rng, steps=2)
             sketches = product(narrow, self.basis.T)
         self.points = Groups.of_rows(sketches, weights)
@@ -227,7 +232,7 @@ class _Searched:
     def _seeds(self, settings: Settings, among: Any = True) -> np.ndarray:
         """Points drawn by 1 / density, so that small clusters get them as large ones do."""
         count = seed_count(settings) + min(_SPARE_SEEDS * settings.nominal_k, _MOST_SPARE_SEEDS)
-        rng = np.random.default_rng([settings.seed, 6])
+        rng = np.random.default_rng([settings.seed, Draw.SEEDS])
         waits = rng.exponential(size=len(self.points)) * self.densities / self.points.masses
         waits = np.where(among, waits, np.inf)
         first = np.argpartition(waits, min(count, len(waits)) - 1)[:count]
@@ -289,4 +294,4 @@ def _misfit_limits(partition: Partition, outside: np.ndarray) -> np.ndarray:
     squares = partition.residuals + outside
     usual = np.bincount(partition.labels, squares * partition.weights) / partition.masses
     lower, upper = np.quantile(squares / np.maximum(usual, 1e-300)[partition.labels], [0.25, 0.75])
-    return usual * max(upper + 3 * (upper - lower), 1)
+    return usual * max(upper + _FAR_FENCE * (upper - lower), 1)

@@ -14,6 +14,7 @@ from rpdask.clustering.passes.pilot import Plan
 from rpdask.clustering.passes.sample import draws
 from rpdask.clustering.passes.search import SampleCentres, outside_sketch
 from rpdask.clustering.passes.validity import tile_weights
+from rpdask.clustering.settings import Draw
 from rpdask.clustering.sizes import RUN_VALUES, Sizes
 from rpdask.graphs.blocks import map_rows, merged_runs, reduce_in_bands, tree_reduce
 from rpdask.kernels.jit import frozen
@@ -158,7 +159,7 @@ class _Tally:
 def _sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> Summed:
     plan, searches = assigner.plan, assigner.searches
     tallies = [_Tally(2 * len(found.centres), block.shape, plan.sizes.sparse) for found in searches]
-    stream, checked = draws(start, plan.seed, purpose=7), []
+    stream, checked = draws(start, plan.seed, Draw.FEW_ROWS), []
     for part, tile in tiles(block, plan.scaler):
         masses = tile_weights(start, part, weights, tile.norms) / plan.unit_weight
         some = np.flatnonzero(stream.random(len(masses)) < plan.sizes.checked_rows / plan.sizes.n)

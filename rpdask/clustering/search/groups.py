@@ -11,6 +11,9 @@ from rpdask.kernels.jit import frozen
 from rpdask.kernels.kmeans.rows import add_rows, measure
 from rpdask.nearest.scaling import Scaler
 
+# A float64 distance costs as much for each value as this many multiply-adds of a GEMM.
+_MEASURE_COST = 8
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -94,5 +97,5 @@ def residuals(rows: np.ndarray, means: np.ndarray, labels: np.ndarray) -> np.nda
     def fill(part: slice) -> None:
         measure(frozen(rows[part]), means, labels[part], out[part])
 
-    over(len(rows), 8 * rows.size, fill)
+    over(len(rows), _MEASURE_COST * rows.size, fill)
     return out

@@ -23,11 +23,11 @@ _FEW_ROWS = 4
 _FAIR = 8192
 # Two cells touch if this share of each lies within this part of the way from border to centre,
 _TOUCHING, _BORDER = 0.02, 0.25
-# and are pieces of one thing if their radii are also within this factor.
+# and are pieces of one region if their radii are also within this factor.
 _SIMILAR = 1.5
 # Clusters seldom differ in radius by this factor.
 _MUCH_WIDER = 4
-# A thing covers a centre that lies within this many of its squared radii.
+# A region covers a centre that lies within this many of its squared radii.
 _COVERS = 1.25
 # Noise lies around the clusters. What is this many squared radii from their middle is no noise.
 _OFF_CENTRE = 0.3
@@ -35,12 +35,18 @@ _OFF_CENTRE = 0.3
 _CLEAN, _MOST_TRIMS = 0.005, 6
 # Rounding moves a value by less than this share in float32, and a long sum's mean in float64.
 _ROUNDING, SUM_ROUNDING = 2.0**-22, 2.0**-40
+# A radius or a mass under this share of the usual one counts as next to none.
+_SLIGHT = 0.1
+# The share of a normal distribution that lies over one deviation below its mean.
+_ONE_BELOW = 0.159
+# Beyond half as many again, so that a small k has cells for the noise on all its sides.
+_SPARE_CELLS = 4
 
 
 def score_radii(radii: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """The radii that outlier scores divide by: a cluster of equal rows gets a small one."""
     usual = _quantile(radii, masses, 0.5) or radii.max()
-    return np.maximum(radii, 0.1 * usual or np.finfo(np.float32).tiny)
+    return np.maximum(radii, _SLIGHT * usual or np.finfo(np.float32).tiny)
 
 
 def model_radii(
@@ -71,7 +77,7 @@ def outlier_limit(partition: Any, of_groups: bool = False) -> float:
     some = slice(_FAIR)
     squares = partition.residuals[some] + partition.points.errors[some] / partition.weights[some]
     roots = np.cbrt(squares / radii_of(partition)[partition.labels[some]] ** 2)
-    low, middle = (_quantile(roots, partition.weights[some], share) for share in (0.159, 0.5))
+    low, middle = (_quantile(roots, partition.weights[some], share) for share in (_ONE_BELOW, 0.5))
     deviation = middle - low
     if of_groups:
         # Of a row's squared distance about its group's mean one, relatively, were groups Gaussian.
@@ -101,7 +107,7 @@ def without_noise(
     The spare cells soak the noise up, and give themselves away: they are tiny, far wider than
     the others, or spread over tighter ones.
     """
-    size = min(k + k // 2 + 4, max(k, len(points) // (2 * _FEW_ROWS)))
+    size = min(k + k // 2 + _SPARE_CELLS, max(k, len(points) // (2 * _FEW_ROWS)))
     partition = search.anew().from_seeds(points, seeds, count, size)
     for _ in range(_MOST_TRIMS):
         is_noise = _noise_cells(partition, k if is_known else 0)
@@ -125,34 +131,38 @@ def inliers(points: Groups, partition: Any, of_groups: bool = False) -> tuple[An
 
 
 def _noise_cells(partition: Partition, k: int) -> np.ndarray:
-    """Where k clusters are asked for, the likeliest k things are never called noise."""
+    """Where k clusters are asked for, the likeliest k regions are never called noise."""
     counts, masses = np.bincount(partition.labels), partition.masses
-    is_lone = (counts < _FEW_ROWS) & (masses < 0.1 * _quantile(masses, masses, 0.5))
+    is_lone = (counts < _FEW_ROWS) & (masses < _SLIGHT * _quantile(masses, masses, 0.5))
     radii = _median_radii(partition, counts)
-    labels = _things(partition, radii)
-    things = partition.groups.pooled(labels)
-    # Stray rows widen a thing's own error, so it is rebuilt from its cells' median radii.
+    labels = _regions(partition, radii)
+    regions = partition.groups.pooled(labels)
+    # Stray rows widen a region's own error, so it is rebuilt from its cells' median radii.
     cells = Groups(partition.means, masses, masses * radii**2).pooled(labels)
     squares, cell_radii = (
         cells.errors / cells.masses,
-        np.bincount(labels, masses * radii) / things.masses,
+        np.bincount(labels, masses * radii) / regions.masses,
     )
     # In few columns, noise falls into cells that lie between the clusters.
     is_noise = cell_radii > _MUCH_WIDER * _quantile(radii, masses, 0.5)
-    is_noise &= things.masses < masses.sum() / 2
-    for thing in np.flatnonzero(things.masses < masses.sum() / 2):
-        values = np.minimum(counts, counts[labels == thing].sum()) * partition.means.shape[1]
+    is_noise &= regions.masses < masses.sum() / 2
+    for region in np.flatnonzero(regions.masses < masses.sum() / 2):
+        values = np.minimum(counts, counts[labels == region].sum()) * partition.means.shape[1]
         alike = np.maximum(_ALIKE, 1 + _CHANCE / np.sqrt(values))
-        tighter = (radii * alike < cell_radii[thing]) & ~is_lone & (labels != thing)
-        covered = squared_lengths(partition.means - things.means[thing]) < _COVERS * squares[thing]
+        tighter = (radii * alike < cell_radii[region]) & ~is_lone & (labels != region)
+        covered = (
+            squared_lengths(partition.means - regions.means[region]) < _COVERS * squares[region]
+        )
         if (tighter & covered).any():
-            is_noise[thing] = True
+            is_noise[region] = True
             # A few rows of noise can lie near enough to each other to win a cell.
-            is_lone |= covered & (counts < _FEW_ROWS**2) & (radii * _SIMILAR > cell_radii[thing])
+            is_lone |= covered & (counts < _FEW_ROWS**2) & (radii * _SIMILAR > cell_radii[region])
     is_cluster = ~is_noise & (np.bincount(labels, ~is_lone) > 0)
     if 0 < is_cluster.sum() < k:
-        middle = things.means[is_cluster].mean(axis=0)
-        offsets = np.where(is_noise, squared_lengths(things.means - middle), 0) / (squares + 1e-300)
+        middle = regions.means[is_cluster].mean(axis=0)
+        offsets = np.where(is_noise, squared_lengths(regions.means - middle), 0) / (
+            squares + 1e-300
+        )
         likeliest = np.argsort(-offsets)[: k - is_cluster.sum()]
         is_noise[likeliest[offsets[likeliest] > _OFF_CENTRE]] = False
     return is_noise[labels] | is_lone
@@ -166,7 +176,7 @@ def _median_radii(partition: Partition, counts: np.ndarray) -> np.ndarray:
     return np.sqrt(medians * (counts + 1) / np.maximum(counts - 1, 1))
 
 
-def _things(partition: Partition, radii: np.ndarray) -> np.ndarray:
+def _regions(partition: Partition, radii: np.ndarray) -> np.ndarray:
     """A label for each cell, shared by cells of similar radius with no gap between them."""
     k, means = len(partition), partition.means
     ids, squares = two_nearest(partition.rows, means)

@@ -18,6 +18,9 @@ from rpdask.nearest.ranking import (
     two_nearest_nearby,
 )
 
+# The clusters that a point may move to. In few columns a cell has few neighbours.
+_NEIGHBOURS_PER_COLUMN, _MOST_NEIGHBOURS = 6, 36
+
 
 class Partition:
     """No cluster is ever empty: labels are renumbered to close any gap."""
@@ -75,8 +78,7 @@ class Partition:
 
     @property
     def _reach(self) -> int:
-        """A cell in few dimensions has few neighbours."""
-        return min(6 * self.rows.shape[1], 36)
+        return min(_NEIGHBOURS_PER_COLUMN * self.rows.shape[1], _MOST_NEIGHBOURS)
 
     def improve(self, far: float = 0.0) -> float:
         """One round of moves to nearby clusters. Returns the error saved.

@@ -31,6 +31,8 @@ _STRAYS = 0.1
 _LEAST_RADIUS = 0.7
 # The moat of a few points is wide enough that chance leaves one empty in so many samples.
 _ODDS_AGAINST = 100
+# Groups whose distances to all points are held at a time.
+_COMPARED = 64
 
 
 class Apart(NamedTuple):
@@ -59,7 +61,7 @@ def groups_apart(points: Groups, repeats: np.ndarray) -> Apart:
     cores += list(np.flatnonzero(repeats >= _LEAST_ROWS)[:, None])
     means = np.array([rows[core].mean(axis=0) for core in cores])
     found, is_taken = [], np.zeros(count, bool)
-    for some in slices(len(cores), 64):
+    for some in slices(len(cores), _COMPARED):
         for core, to_all in zip(cores[some], pairwise(rows, means[some], True), strict=True):
             if is_taken[core].any():
                 continue

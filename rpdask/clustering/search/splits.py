@@ -13,6 +13,8 @@ _MISFIT_SHARE = 0.1
 _MOST_MISFIT_GROUPS = 512
 # A corner begins this share of the way from the mean to a far point.
 _CORNER = 0.25
+# Trying both splits costs as much for each value as this many multiply-adds of a GEMM.
+_SPLIT_COST = 64
 
 
 class Splits:
@@ -72,7 +74,7 @@ def _splits(partition: Partition, rng: np.random.Generator) -> tuple[np.ndarray,
         try_splits(*fields, far, _CORNER, partition.overlap, leaves[0], gains[0, part])
         try_splits(*fields, typical, 0.0, partition.overlap, leaves[1], gains[1, part])
 
-    over(len(groups), 64 * rows.size, split)
+    over(len(groups), _SPLIT_COST * rows.size, split)
     is_halved = (gains[1] > gains[0])[labels]
     return np.where(np.where(is_halved, leaves[1], leaves[0]), labels, -1), gains.max(axis=0)
 

@@ -14,6 +14,7 @@ import numpy as np
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.splits import Splits
+from rpdask.clustering.settings import Draw
 from rpdask.nearest.centres import Centres
 
 # A first stage sees this many points for each cluster, and at least this many in all.
@@ -41,6 +42,16 @@ _PATIENCE = 4e7
 _MOST_FAILURES, _MOST_SWAPS = 12, 24
 # Among thousands of clusters some split always stands out, so after this many only savings count.
 _SWAPPED_CLUSTERS = 16_000
+# No step takes more than one in so many of the rounds that are left.
+_STEPS_AHEAD = 4
+# Splits so many times weaker than the best part of them wait, as those may be split again.
+_WEAKER, _STRONG_PART = 4, 4
+# After failures, one swap in so many splits and merges. The others throw up to so many centres.
+_SPLIT_EVERY, _MOST_THROWN = 3, 3
+# A swap weighs splits for half of the clusters up to the first number, or for one in so many.
+_USUAL_SPLITS, _WEIGHED_PART = 512, 8
+# It takes those for one in so many, and at least so many: rounds can make a weak split pay.
+_TAKEN_PART, _LEAST_SPLITS = 10, 4
 
 
 class Search:
@@ -57,7 +68,7 @@ class Search:
         watch: Callable[[list[float]], None] | None = None,
     ) -> None:
         self.max_rounds, self.unexplained, self.watch = max_rounds, unexplained, watch
-        self.rng = np.random.default_rng([*np.ravel(seed), 3])
+        self.rng = np.random.default_rng([*np.ravel(seed), Draw.SEARCH])
         self.rounds = 0
         # The error for a unit of weight as the last stage's k clusters improve.
         self.errors: list[float] = []
@@ -114,7 +125,7 @@ class Search:
 
     def _spare(self, rounds: int) -> int:
         """Fewer, if these would leave too little for the swaps, which find the rare clusters."""
-        return min(rounds, (self.max_rounds - self.rounds) // 4)
+        return min(rounds, (self.max_rounds - self.rounds) // _STEPS_AHEAD)
 
     def _share(self, saved: float, partition: Partition) -> float:
         """Of the error, or where clusters are faint, of a multiple of the variance explained."""
@@ -146,9 +157,8 @@ class Search:
             chosen = splits.best(k - len(partition))
             if not len(chosen):
                 return partition
-            # Weak splits wait for the next step, when the strong ones may be split again.
             gains = splits.gains[chosen]
-            weak = gains[min(len(partition) // 4, len(gains) - 1)] / 4
+            weak = gains[min(len(partition) // _STRONG_PART, len(gains) - 1)] / _WEAKER
             grown = splits.taken(chosen[gains >= weak])
             if len(grown) <= len(partition):  # Misfits can empty a cluster; halving cannot.
                 grown = splits.taken(np.argsort(splits.gains[: len(partition)])[-1:])
@@ -169,7 +179,7 @@ class Search:
             if failures >= patience or k == 1:
                 break
             is_wary = cautious or self._spent
-            if failures % 3 and not is_wary:
+            if failures % _SPLIT_EVERY and not is_wary:
                 trial, is_clear = self._thrown(partition), False
             elif swapped := self._split_and_merged(partition, is_wary):
                 trial, is_clear = swapped
@@ -190,12 +200,14 @@ class Search:
     ) -> tuple[Partition, bool] | None:
         """If wary, only splits that plainly beat a merge. Also says whether the best one does."""
         k, splits = len(partition), Splits(partition, self.rng)
-        chosen = splits.best(max(min(k // 2, 512), k // 8, min(k - 1, 4)))
+        weighed = max(min(k // 2, _USUAL_SPLITS), k // _WEIGHED_PART, min(k - 1, _LEAST_SPLITS))
+        chosen = splits.best(weighed)
         gains, costs = splits.gains[chosen], partition.merge_worths(len(chosen))
         if not (gains > (_CLEAR if is_wary else _HOPELESS) * costs).any():
             return None
         winners = (gains > costs).sum()
-        trial = splits.taken(chosen[: winners if is_wary else max(2 * winners, k // 10, 4)])
+        taken = winners if is_wary else max(2 * winners, k // _TAKEN_PART, _LEAST_SPLITS)
+        trial = splits.taken(chosen[:taken])
         self._converge(trial, _ROUGHLY, max(self._spare(_SPLIT_ROUNDS), 1), _FAR)
         trial = trial.shrunk(k)
         self._converge(trial, _LEAST_SAVED, max(self._spare(_MERGE_ROUNDS), 1))
@@ -203,9 +215,9 @@ class Search:
         return trial, gains[0] > _CLEAR * costs[0]
 
     def _thrown(self, partition: Partition) -> Partition:
-        """Up to three centres restart at random points, the likelier the worse those fit."""
+        """A few centres restart at random points, the likelier the worse those fit."""
         centres, odds = partition.means.copy(), np.cumsum(partition.weights * partition.residuals)
-        count = self.rng.integers(1, min(len(centres), 3) + 1)
+        count = self.rng.integers(1, min(len(centres), _MOST_THROWN) + 1)
         points = np.searchsorted(odds, self.rng.random(count) * odds[-1])
         centres[self.rng.choice(len(centres), count, replace=False)] = partition.rows[points]
         trial = Partition.around(centres, partition.points)

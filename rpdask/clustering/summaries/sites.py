@@ -17,7 +17,7 @@ from rpdask.clustering.search.groups import Groups, components
 from rpdask.clustering.search.noise import outlier_limit
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.search.swaps import Search
-from rpdask.clustering.settings import Settings
+from rpdask.clustering.settings import Draw, Settings
 from rpdask.graphs.executor import threads
 from rpdask.nearest.neighbours import nearest_neighbours
 from rpdask.nearest.scaling import Scaler, power_of_two_near
@@ -136,7 +136,7 @@ class Clustered:
             groups = replace(groups, means=np.take(groups.means, self._columns, axis=1))
         self.settings, self.scaler = settings, Scaler.around(groups.means)
         self.scaler.require_squares()
-        self.order = np.random.default_rng([settings.seed, 4]).permutation(len(groups))
+        self.order = np.random.default_rng([settings.seed, Draw.GROUPS]).permutation(len(groups))
         self._unit = power_of_two_near(float(np.median(groups.masses)))
         scaled = Groups(groups.means, groups.masses / self._unit, groups.errors / self._unit)
         self.points = scaled[self.order].as_points(self.scaler)
