@@ -116,7 +116,9 @@ class Run:
         if not self.phase or self.phase.name != event["phase"]:
             self.phases.append(Phase(event["phase"], event["time"]))
         phase = self.phases[-1]
-        phase.rows, phase.running, phase.rounds = phase.rows + event["rows"], True, None
+        phase.rows, phase.running = phase.rows + event["rows"], True
+        if event["rows"]:  # A search in cells is several passes without rows, and counts on.
+            phase.rounds = None
 
     def _advance(self, event: Event) -> None:
         if phase := self.phase:

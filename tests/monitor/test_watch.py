@@ -16,6 +16,15 @@ from rpdask.monitor.state import Run
 from rpdask.monitor.terminal import Terminal
 
 
+def test_a_search_of_several_passes_keeps_its_count_of_rounds():
+    run = Run()
+    for _ in range(2):
+        run.update({"kind": "phase", "phase": "search", "rows": 0, "time": 0})
+        before = run.phase.rounds
+        run.update({"kind": "rounds", "errors": [], "more": 7})
+    assert (before, run.phase.rounds) == (7, 14)
+
+
 def work(phase="sums"):
     compute(phase, da.ones(1000, chunks=100).map_blocks(np.cumsum), rows=1000)
 

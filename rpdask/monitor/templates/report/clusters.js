@@ -45,6 +45,7 @@ function about(i) {
   }
   const apart = ([name, value, overall, score]) =>
     make("span", { className: "chip" }, arrow(score), " ", make("bdi", {}, name), " ", make("b", {}, value), make("small", {}, ` all ${overall}`));
+  if (columns?.length === 0 && keys.size(i) > 0) return [picture(i), make("span", { className: "quote" }, "Close to the mean of all rows")];
   return [picture(i), ...(columns ?? []).slice(0, 3).flatMap((column) => [apart(column), " "])];
 }
 
@@ -154,6 +155,8 @@ for (const [name, numbers] of changes) {
   const rest = numbers.size - MOST_CHANGED;
   const more = rest > 0 && make("button", { onclick: () => find(($("#find").value = name)) }, `and ${figure(rest)} more`);
   $("#changes dl").append(make("dt", {}, name), make("dd", {}, numbers.size ? some : "none", more));
+  // On a phone, what was chosen is far below.
+  $("#changes dl").onclick = ({ target }) => target.matches("button") && $("#detail").scrollIntoView({ block: "nearest" });
 }
 for (const heading of document.querySelectorAll("th[data-by]")) heading.onclick = () => sortBy(heading);
 $("#back").onclick = () => turnTo(first - PAGE);
