@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import chdir
 from dataclasses import dataclass
 from functools import partial
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import yaml
 import zarr
@@ -37,7 +38,8 @@ class Feature:
     name: str
     command: str
     keys: dict[str, Any]
-    python: str
+    # None where only commands have the feature.
+    python: str | None
     yardstick: str
 
 
@@ -94,11 +96,79 @@ FEATURES = (
         "KMeans(10, random_state=0).fit(scale(X))",
     ),
     Feature(
+        "init",
+        "cluster",
+        {"k": 10, "init": "cluster.zarr"},
+        "RPHash(10, init=model, random_state=0).fit(X)",
+        "KMeans(10, init=X[:10]).fit(X)",
+    ),
+    Feature(
+        "Leech lattice",
+        "cluster",
+        {"k": 10, "lattice": "leech", "n_projections": "log"},
+        "RPHash(10, lattice='leech', n_projections='log', random_state=0).fit(X)",
+        FIT,
+    ),
+    Feature(
+        "codes, density",
+        "predict",
+        {"model": "cluster.zarr", "codes": True, "density": True},
+        "model.bucket_codes(X), model.density(X)",
+        FIT,
+    ),
+    Feature(
+        "inexact labels",
+        "cluster",
+        {"k": 10, "exact_labels": False},
+        "RPHash(10, exact_labels=False, random_state=0).fit(X)",
+        FIT,
+    ),
+    Feature(
+        "skip invalid",
+        "cluster",
+        {"input": "holes.npy", "k": 10, "on_invalid": "skip"},
+        "RPHash(10, on_invalid='skip', random_state=0).fit(holes)",
+        "KMeans(10, random_state=0).fit(holes[~np.isnan(holes).any(axis=1)])",
+    ),
+    Feature(
+        "CSV to CSV",
+        "cluster",
+        {"input": "rows.csv", "k": 10, "keep": ["text"], "output": "out.csv", "centers": "c.csv"},
+        "RPHash(10, random_state=0).fit('rows.csv').labels_.compute()",
+        "import pandas as pd; t = pd.read_csv('rows.csv'); "
+        "t[['text']].assign(label=KMeans(10).fit_predict(t.iloc[:, :-1])).to_csv('plain.csv')",
+    ),
+    Feature(
+        "partition",
+        "cluster",
+        {"k": 10, "partition": True, "output": "partition.parquet"},
+        None,
+        "import pandas as pd; pd.DataFrame({'v': list(X), 'label': KMeans(10).fit_predict(X)})"
+        ".to_parquet('plain.parquet', partition_cols=['label'])",
+    ),
+    Feature(
+        "keywords",
+        "cluster",
+        {"input": "rows.csv", "k": 10, "text_column": "text"},
+        None,
+        "import pandas as pd; from sklearn.feature_extraction.text import TfidfVectorizer; "
+        "t = pd.read_csv('rows.csv'); labels = KMeans(10).fit_predict(t.iloc[:, :-1]); "
+        "TfidfVectorizer().fit_transform(t.text.groupby(labels).agg(' '.join))",
+    ),
+    Feature("report", "report", {"result": "keywords.zarr", "output": "report.html"}, None, FIT),
+    Feature(
         "dedup",
         "dedup",
         {"threshold": 0.9},
         "find_duplicates(X, threshold=0.9)",
         "np.tril(cosine_similarity(X) >= 0.9, -1).any(axis=1)",
+    ),
+    Feature(
+        "dedup against",
+        "dedup",
+        {"threshold": 0.9, "against": "atoms.npy"},
+        "find_duplicates(X, threshold=0.9, against=atoms)",
+        "(cosine_similarity(X, atoms) >= 0.9).any(axis=1)",
     ),
     Feature(
         "select",
@@ -152,11 +222,46 @@ FEATURES = (
         "[nnls(A, np.append(x, 1e3)) for x in X]",
     ),
     Feature(
+        "missing values",
+        "encode",
+        {"input": "holes.npy", "dictionary": "atoms.npy", "alpha": 0.5, "nan_is_missing": True},
+        "SparseCoder(atoms, alpha=0.5).fit().transform(holes, mask=holes == holes)",
+        "sparse_encode(X, atoms, algorithm='lasso_cd', alpha=0.5)",
+    ),
+    Feature(
+        "dense codes",
+        "encode",
+        {"dictionary": "atoms.npy", "alpha": 0.5, "dense": True},
+        "SparseCoder(atoms, alpha=0.5, dense=True).fit().transform(X)",
+        "sparse_encode(X, atoms, algorithm='lasso_cd', alpha=0.5)",
+    ),
+    Feature(
         "learn",
         "learn",
         {"atoms": 64, "alpha": 0.5},
         "DictionaryLearning(64, alpha=0.5, random_state=0).fit(X)",
         "MiniBatchDictionaryLearning(64, alpha=0.5, fit_algorithm='cd', max_iter=3).fit(X)",
+    ),
+    Feature(
+        "learn with OMP",
+        "learn",
+        {"atoms": 64, "algorithm": "omp", "n_nonzero": 5, "positive_atoms": True},
+        "DictionaryLearning(64, algorithm='omp', n_nonzero=5, positive_atoms=True).fit(X)",
+        "MiniBatchDictionaryLearning(64, alpha=0.5, fit_algorithm='cd', max_iter=3).fit(X)",
+    ),
+    Feature(
+        "learn in parts",
+        "learn",
+        {"atoms": 64, "alpha": 0.5, "partial": True},
+        "DictionaryLearning(64, alpha=0.5, random_state=0).partial_fit(X)",
+        "MiniBatchDictionaryLearning(64, alpha=0.5, fit_algorithm='cd').partial_fit(X)",
+    ),
+    Feature(
+        "generate",
+        "generate",
+        {"rows": 1000, "columns": 32, "k": 10},
+        None,
+        "from sklearn.datasets import make_blobs; np.save('plain.npy', make_blobs(1000, 32)[0])",
     ),
     Feature(
         "convert",
@@ -174,7 +279,7 @@ from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize, scale
-X, atoms, weights = (np.load(f"{name}.npy") for name in ("rows", "atoms", "weights"))
+X, atoms, weights, holes = (np.load(f"{n}.npy") for n in ("rows", "atoms", "weights", "holes"))
 """
 RPDASK = """
 from rpdask import DictionaryLearning, RPHash, SparseCoder, find_duplicates, select
@@ -198,6 +303,9 @@ def save_small_input() -> None:
     np.save("rows.npy", rows[64:])
     np.save("atoms.npy", atoms_like(rows, 64))
     np.save("weights.npy", np.random.default_rng(0).uniform(0.5, 2, 1000))
+    np.save("holes.npy", np.where(rows[64:] > 1.8, np.nan, rows[64:]))
+    texts = [" ".join(f"w{column}" for column in row.argsort()[:8]) for row in rows[64:]]
+    pd.DataFrame(rows[64:]).add_prefix("x").assign(text=texts).to_csv("rows.csv", index=False)
 
 
 def best(work: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
@@ -213,7 +321,7 @@ def best(work: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, An
 def in_python(features: tuple[Feature, ...], clock: Callable[[], float]) -> Iterator[list[Any]]:
     names: dict[str, Any] = {}
     exec(SCIKIT_LEARN + RPDASK, names)
-    for feature in features:
+    for feature in (each for each in features if each.python):
         exec(feature.python, names)  # Compiles.
         ours, theirs = (
             best(partial(exec, compile(code, feature.name, "exec"), names), clock)[0]
@@ -223,17 +331,19 @@ def in_python(features: tuple[Feature, ...], clock: Callable[[], float]) -> Iter
 
 
 def step_of(feature: Feature) -> dict[str, Any]:
-    source = {} if feature.command == "merge" else {"input": "rows.npy"}
-    return {"output": f"{feature.name}.zarr", **feature.keys, **source}
+    source = {} if feature.command in ("merge", "report", "generate") else {"input": "rows.npy"}
+    # The model comes before the input on a command line.
+    keys = {"output": f"{feature.name}.zarr", **feature.keys}
+    return keys | source | keys
 
 
 def command_line(feature: Feature) -> list[str]:
     words = [feature.command, "--overwrite"]
     for key, value in step_of(feature).items():
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        flag = "-k" if key == "k" else f"--{key.replace('_', '-')}"
-        is_positional = key in ("model", "input", "summaries")
-        words += [text] if is_positional else [flag] if value is True else [flag, text]
+        flag = "-k" if key == "k" else f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+        is_positional = key in ("model", "input", "summaries", "result")
+        words += [text] if is_positional else [flag] if isinstance(value, bool) else [flag, text]
     return words
 
 
@@ -242,12 +352,15 @@ def python(*words: str) -> tuple[float, str]:
 
 
 def as_processes(features: tuple[Feature, ...]) -> Iterator[list[Any]]:
-    with open("all.yaml", "w") as file:
-        yaml.safe_dump({"steps": [{each.command: step_of(each)} for each in features]}, file)
-    batch = partial(python, "-m", "rpdask", "run", "all.yaml", "--json")
+    def batch() -> tuple[float, str]:
+        with open("all.yaml", "w") as file:
+            yaml.safe_dump({"steps": [{each.command: step_of(each)} for each in features]}, file)
+        return python("-m", "rpdask", "run", "all.yaml", "--json")
+
     batch()  # Compiles.
-    save_small_input()  # A batch skips steps whose input is unchanged.
-    events = map(json.loads, batch()[1].splitlines())
+    with chdir(mkdtemp(dir=".")):  # In the same folder, a batch would skip its steps.
+        save_small_input()
+        events = list(map(json.loads, batch()[1].splitlines()))
     steps = [event["seconds"] for event in events if event["kind"] == "result"]
     for feature, step in zip(features, steps, strict=True):
         ours = python("-m", "rpdask", *command_line(feature), "--quiet")[0]
