@@ -44,10 +44,10 @@ class Pursuit(Solver):
         gram = aligned_zeros((self.n_atoms, stride), np.int16)
 
         def fill(band: slice) -> None:
-            gram[band, :span] = np.rint(problem.gram[band, :span] * coarse.ONE)
+            coarse.fill_fixed(problem.gram[band], span, gram[band])
 
         each(fill, slices(self.n_atoms, -(-CACHED_VALUES // span)))
-        group = partial(make_group, gram, self._most, self.settings.max_error or 0.0)
+        group = partial(make_group, problem, gram, self._most, self.settings.max_error or 0.0)
         return CompiledMethod(pursue_rows, problem, self._most, group)
 
     def _from_atoms(self, precision: Any, signals: np.ndarray) -> Codes:

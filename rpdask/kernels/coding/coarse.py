@@ -3,22 +3,26 @@
 They only rule atoms out. Whatever lies within their worst error of the top is measured again.
 """
 
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from rpdask.kernels.coding.layout import GROUP, SCANNED
-from rpdask.kernels.jit import helper
+from rpdask.kernels.coding.layout import SCANNED, SHORT
+from rpdask.kernels.jit import MULTIPLIES_BYTES, VECTOR, helper, kernel
 from rpdask.kernels.lanes import (
     advance,
+    call_llvm,
     filled,
     intrinsic,
     lanewise,
     like,
     load,
     nearest_whole,
+    pointers,
+    shuffle,
     store,
 )
 
@@ -26,18 +30,36 @@ from rpdask.kernels.lanes import (
 ONE = 32700
 # Atoms in one run of a scan: eight registers of AVX2.
 RUN = 2 * SCANNED
+# The lanes in which a scan keeps its largest sizes.
+TOPS = 2 * VECTOR
+
+
+def _rounded_product(builder: Any, a: Any, b: Any) -> Any:
+    """a * b / 2^15. LLVM neither finds x86's instruction for it, nor splits that to fit."""
+    count = a.type.count
+    if not MULTIPLIES_BYTES:
+        wide = ir.VectorType(ir.IntType(32), count)
+        product = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+        return builder.trunc(builder.ashr(builder.add(product, wide(2**14)), wide(15)), a.type)
+    if count == 2 * VECTOR:
+        name = "avx512.pmul.hr.sw.512" if VECTOR == 16 else "avx2.pmul.hr.sw"
+        return call_llvm(builder, f"x86.{name}", a.type, a, b)
+    low, high = (
+        _rounded_product(builder, shuffle(builder, a, half), shuffle(builder, b, half))
+        for half in (range(count // 2), range(count // 2, count))
+    )
+    return shuffle(builder, low, range(count), high)
 
 
 @intrinsic
-def _add_product(_: Any, sums: Any, a: Any, b: Any) -> Any:
-    """sums + floor(a * b / 2^16). Sums may wrap round on their way."""
+def _times(_: Any, vector: Any, weight: Any) -> Any:
+    return lanewise(_rounded_product, vector, weight)
 
-    def operation(builder: Any, sums: Any, *factors: Any) -> Any:
-        wide = ir.VectorType(ir.IntType(32), sums.type.count)
-        product = builder.mul(*(builder.sext(factor, wide) for factor in factors))
-        return builder.add(sums, builder.trunc(builder.ashr(product, wide(16)), sums.type))
 
-    return lanewise(operation, sums, a, b)
+@intrinsic
+def _plus(_: Any, a: Any, b: Any) -> Any:
+    """Sums may wrap round on their way."""
+    return lanewise(ir.IRBuilder.add, a, b)
 
 
 @intrinsic
@@ -49,12 +71,25 @@ def _sizes(_: Any, vector: Any) -> Any:
     return lanewise(operation, vector)
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_unsigned(">", a, b), a, b)
+
+
+@intrinsic
+def _tops(_: Any, tops: Any, sizes: Any) -> Any:
+    """The largest in each lane of `tops`, which `sizes` fills several times."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [shuffle(builder, args[1], range(j, j + TOPS)) for j in range(0, RUN, TOPS)]
+        return reduce(partial(_larger, builder), parts, args[0])
+
+    return tops(tops, sizes), build
+
+
 @intrinsic
 def _largest(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(args[0].type.element, [args[0].type])
-        name = f"llvm.vector.reduce.umax.v{vector.count}i16"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        return call_llvm(builder, f"vector.reduce.umax.v{TOPS}i16", ir.IntType(16), *args)
 
     return types.int16(vector), build
 
@@ -73,29 +108,45 @@ def to_fixed(values: Any, out: Any, offset: int) -> None:
     store(out, offset, like(out, nearest_whole(values)))
 
 
-@helper
-def scan(own: Any, gram: Any, rows: Any, weights: Any, n: int, span: int, out: Any) -> int:
-    """Set `out` to the sizes of a weighted sum. Returns the least that may truly be the largest.
+@kernel
+def fill_fixed(gram: np.ndarray, span: int, out: np.ndarray) -> None:
+    """The first `span` columns of some rows of a Gram matrix, as int16."""
+    source, target = pointers((gram, out))
+    for i in range(len(gram)):
+        for j in range(0, span, SCANNED):
+            to_fixed(
+                load(source, i * gram.shape[1] + j, SCANNED) * ONE, target, i * out.shape[1] + j
+            )
 
-    The terms are `n` rows of `gram`, at the offsets `rows`, and then `own` twice: as one term,
-    its weight would dwarf the others and cost them a bit. Offsets and weights lie GROUP apart.
-    All but the offsets is int16.
+
+@helper
+def scan(own: Any, gram: Any, rows: Any, weights: Any, n: int, span: int, out: Any) -> None:
+    """Set `out` to the sizes of a weighted sum. TOPS of them, with the largest, follow at `span`.
+
+    The terms are `n` rows of `gram`, at the offsets `rows`, and then `own`. All but the offsets
+    is int16.
     """
-    top = 0
-    for j in range(0, span, RUN):
-        # Each product is rounded down, by a half on average.
-        sums = filled(out, n // 2 + 1, RUN)
-        for i in range(0, (n + 2) * GROUP, GROUP):
-            row = advance(gram, rows[i]) if i < n * GROUP else own
-            sums = _add_product(sums, load(row, j, RUN), weights[i])
+    # Scans run to and fro, so that each starts on what the last left in the cache.
+    j, step = (span - RUN) * (n & 1), RUN - 2 * RUN * (n & 1)
+    tops = filled(out, 0, TOPS)
+    while 0 <= j < span:
+        sums, columns = _times(load(own, j, RUN), weights[n]), advance(gram, j)
+        for i in range(n):
+            sums = _plus(sums, _times(load(columns, rows[i], RUN), weights[i]))
         store(out, j, _sizes(sums))
-        top = max(top, _largest(_sizes(sums)))
-    # A term is off by up to a half for that rounding, a quarter for its weight's, and its weight
-    # over 2^17 for its row's. The top may be that much too large, and its rival too small.
-    heavy = 0
-    for i in range(0, (n + 2) * GROUP, GROUP):
-        heavy += abs(weights[i])
-    return top - (3 * (n + 2) // 2 + (heavy >> 16) + 2)
+        tops, j = _tops(tops, _sizes(sums)), j + step
+    store(out, span, tops)
+
+
+@helper
+def least(sizes: Any, span: int, n: int) -> int:
+    """After a scan, the least size that may truly be the largest.
+
+    A term is off by up to a half for its own rounding, a half for its weight's, and its weight
+    over 2^16 for its row's. The top may be that much too large, and its rival too small. The
+    sizes of the rows' weights must add up to at most SHORT times 2^15.
+    """
+    return _largest(load(sizes, span, TOPS)) - (2 * (n + 1) + min(n, SHORT) + 2)
 
 
 @helper

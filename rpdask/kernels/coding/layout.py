@@ -11,8 +11,6 @@ from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
 CANDIDATES = 16
 # For loops over all atoms, over the features and over the support.
 SCANNED, LONG, SHORT = 64, 32, 8
-# Rows that OMP takes together. With more, their rows of the Gram matrix would outgrow the cache.
-GROUP = 4
 
 
 class Problem(NamedTuple):
@@ -95,7 +93,7 @@ def make_workspace(problem: Problem, capacity: int) -> Workspace:
     stride = odd_stride(CANDIDATES + room, rough)
     # The proof lists every atom near its threshold after the support.
     listed = room + problem.span
-    # Atoms too many for the cache are read once for more signals: whole sixes, and groups.
+    # Atoms too many for the cache are read once for more signals: whole sixes, and OMP's groups.
     batch = 12 * min(max(problem.panels.size // 16384, 1), 8)
     return Workspace(
         rough_signals=aligned_zeros((batch, problem.n_features), rough),

@@ -3,7 +3,8 @@
 A coarse scan of all atoms leaves one or two that may have the largest correlation. Only those are
 measured in the precision of the Gram matrix, so the choice is the one that a full scan would make.
 
-Each step of a row waits for the one before, so GROUP rows step together, one in each vector lane.
+Each part of a step waits for the one before, so the rows of a group take each part in turn. Stores
+go to places that are known early, since the loads behind them may have to wait for that.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpdask.kernels.coding import coarse
-from rpdask.kernels.coding.layout import GROUP, SCANNED, SHORT, Problem, Workspace
+from rpdask.kernels.coding.layout import SCANNED, SHORT, Problem, Workspace
 from rpdask.kernels.coding.proof import dot, set_residual
 from rpdask.kernels.coding.rows import Signals, correlations_of, put_code, take_signal
 from rpdask.kernels.jit import helper, kernel, trailing_zeros
@@ -20,15 +21,16 @@ from rpdask.kernels.lanes import (
     advance,
     filled,
     first_reaching,
+    gather,
     largest,
     load,
-    maximum,
     pointers,
     prefetch,
     store,
+    total,
     without_sign,
 )
-from rpdask.kernels.memory import CACHE_LINE, aligned_zeros
+from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
 
 # A correlation under this many roundings of the signal's length says nothing.
 NOISE = 16
@@ -37,208 +39,259 @@ _NOISE32, _NOISE64 = NOISE * 2.0**-23, NOISE * 2.0**-52
 _DRIFT = 64
 # So much of a new member's coarse row is asked for ahead. The processor then sees the pattern.
 _AHEAD = 1024
+# Up to this many atoms, the coarse rows of two codes fit the nearest cache together.
+_PAIRED = 512
+# Weights that outgrow 16 bits are rounded again, to this share of the range.
+_HEADROOM = 0.8
 
 
 class Group(NamedTuple):
-    """One thread's memory for GROUP rows. The rows that are live all have `n` members."""
+    """One thread's memory for `size` rows. The rows that are live all have `n` members."""
 
     max_error: float
-    # int16: the Gram matrix in fixed point, (n_atoms, stride). Two of (GROUP, stride): the signals'
+    size: int
+    # The most members, padded; and a rough 1 amid zeros, at the place SHORT.
+    room: int
+    one: Any
+    # int16: the Gram matrix in fixed point, (n_atoms, stride). Two of (size, stride): the signals'
     # correlations as shares of their lengths, and the sizes of the residuals' correlations.
     stride: int
     gram: Any
     own: Any
     sizes: Any
-    # (capacity + 1, GROUP) from here: the weights as int16; int64 atoms and their rows' offsets.
+    # (size, room) from here: the weights as int16; int64 atoms and their coarse rows' offsets.
     fixed_weights: Any
     members: Any
     offsets: Any
-    # float64: the weights, the new atom's products with the members, and how the weights change.
+    # Rough: the weights; the new atom's products with the members, and its weights in their basis.
     weights: Any
     overlaps: Any
-    direction: Any
-    # The inverse Cholesky factor of the members' Gram matrix: its triangle, row after row.
+    inside: Any
+    # Rough: one over each squared length in that orthogonal basis. Past `n`, 0 like the weights.
+    inverses: Any
+    # The basis as weights of the members, and its transpose. Each triangle is rough
+    # (size, room / SHORT, room, SHORT): panels of SHORT columns.
     factor: Any
-    # (GROUP,) from here. int64: whether a row goes on, its members, and `coarse.scan`'s result.
+    transposed: Any
+    # A bit for each atom that a scan leaves in doubt, int64 (size, stride / SCANNED).
+    marks: Any
+    # Rough (size, 2, SHORT): what the members explain of the new atom's correlation and length.
+    sums: Any
+    # (size,) from here. int64: a list of the live rows; for each row, whether it goes on, its
+    # number of members, and the weight of `own` in its next scan.
     live: Any
+    goes_on: Any
     counts: Any
-    least: Any
+    own_weights: Any
     # float64: the signal's length, the squared residual, and a gap: inf if precision fell short.
     norms: Any
     errors: Any
     gaps: Any
-    # Of the new atom: its correlation, and its squared length outside the members' span. Scratch.
-    pulls: Any
-    novelties: Any
-    scales: Any
+    # Rough: what a weight of 1 is in fixed point; the new atom's correlation, then its weight.
+    units: Any
+    steps: Any
 
 
-def make_group(gram: np.ndarray, capacity: int, max_error: float) -> Group:
-    stride, room = gram.shape[1], capacity + 1
+def make_group(problem: Problem, gram: np.ndarray, capacity: int, max_error: float) -> Group:
+    stride, room, rough = gram.shape[1], padded(capacity + 1, SHORT), problem.gram.dtype
+    size = 2 if problem.span <= _PAIRED else 1
+    one = np.eye(1, 2 * SHORT, SHORT, rough)
     kinds = [
         *[(stride, np.int16)] * 2,
-        *[(room, kind) for kind in (np.int16, np.int64, np.int64, float, float, float)],
-        (room * capacity // 2, float),
-        *[(1, np.int64)] * 3,
-        *[(1, float)] * 6,
+        *[(room, kind) for kind in (np.int16, np.int64, np.int64, *[rough] * 4)],
+        *[(room * room, rough)] * 2,
+        (stride // SCANNED + 1, np.int64),
+        (2 * SHORT, rough),
+        *[(1, kind) for kind in [np.int64] * 4 + [float] * 3 + [rough] * 2],
     ]
-    arrays = (aligned_zeros(GROUP * count, kind) for count, kind in kinds)
-    return Group(max_error, stride, gram, *arrays)
+    arrays = (aligned_zeros(size * count, kind) for count, kind in kinds)
+    return Group(max_error, size, room, one, stride, gram, *arrays)
 
 
 @helper
-def _at(values: Any, place: int = 0) -> Any:
-    return load(values, place * GROUP, GROUP)
+def _start(problem: Problem, work: Workspace, group: Group, correlations: Any, row: int) -> None:
+    energy = group.errors[row] = dot(work.signal, work.signal, problem.width)
+    in_range, norm = 1 / problem.largest < energy < problem.largest, math.sqrt(energy)
+    group.norms[row], group.gaps[row] = norm, 0 if in_range or not energy else np.inf
+    group.live[row], group.goes_on[row], group.counts[row] = row, in_range, 0
+    group.units[row], group.own_weights[row] = coarse.ONE / norm, coarse.ONE
+    for j in range(0, problem.span, SCANNED):
+        values = load(correlations, row * problem.span + j, SCANNED)
+        coarse.to_fixed(values * (coarse.ONE / norm), group.own, row * group.stride + j)
 
 
 @helper
-def _start(problem: Problem, work: Workspace, group: Group, correlations: Any, lane: int) -> None:
-    energy = group.errors[lane] = dot(work.signal, work.signal, problem.width)
-    in_range = 1 / problem.largest < energy < problem.largest
-    group.live[lane], group.counts[lane] = in_range, 0
-    group.norms[lane], group.gaps[lane] = math.sqrt(energy), 0 if in_range or not energy else np.inf
-    for j in range(0, problem.span, SHORT):
-        values = load(correlations, lane * problem.span + j, SHORT)
-        coarse.to_fixed(
-            values * (coarse.ONE / math.sqrt(energy)), group.own, lane * group.stride + j
-        )
+def _scan(group: Group, row: int, n: int, span: int) -> None:
+    own, out = advance(group.own, row * group.stride), advance(group.sizes, row * group.stride)
+    at = row * group.room
+    rows, weights = advance(group.offsets, at), advance(group.fixed_weights, at)
+    weights[n] = group.own_weights[row]
+    coarse.scan(own, group.gram, rows, weights, n, span, out)
 
 
 @helper
-def _scan(problem: Problem, group: Group, n: int, lanes: int) -> None:
-    most = halves = _at(group.norms) * 0.5
-    for i in range(n):
-        most = maximum(without_sign(_at(group.weights, i), -1.0), most)
-    store(group.scales, 0, most)
-    for lane in range(GROUP):
-        group.scales[lane] = coarse.ONE / group.scales[lane]
-    scales = _at(group.scales)
-    for i in range(n):
-        coarse.to_fixed(_at(group.weights, i) * scales * -1.0, group.fixed_weights, i * GROUP)
-    for i in range(n, n + 2):
-        coarse.to_fixed(halves * scales, group.fixed_weights, i * GROUP)
-    for lane in range(lanes):
-        if group.live[lane]:
-            own, out = (
-                advance(group.own, lane * group.stride),
-                advance(group.sizes, lane * group.stride),
-            )
-            rows, weights = advance(group.offsets, lane), advance(group.fixed_weights, lane)
-            group.least[lane] = coarse.scan(own, group.gram, rows, weights, n, problem.span, out)
+def _nominate(problem: Problem, group: Group, row: int, n: int, span: int) -> None:
+    """Put an atom after the members, or -1 if the scan leaves several in doubt."""
+    sizes = advance(group.sizes, row * group.stride)
+    marks = advance(group.marks, row * group.stride // SCANNED)
+    least = coarse.least(sizes, span, n)
+    count = every = last = 0
+    for run in range(problem.span // SCANNED):  # No branch, since none could be foreseen.
+        bits = coarse.suspects(sizes, run * SCANNED, least)
+        marks[run] = bits
+        count, every, last = count + (bits != 0), every | bits, last + (bits != 0) * run
+    is_alone, atom = (count == 1) & (every & (every - 1) == 0), trailing_zeros(every)
+    group.members[row * group.room + n] = last * SCANNED + atom if is_alone else -1
 
 
 @helper
 def _strongest(
-    problem: Problem, work: Workspace, group: Group, correlations: Any, lane: int, n: int
+    problem: Problem, work: Workspace, group: Group, correlations: Any, row: int, n: int
 ) -> int:
-    """The first atom that has the largest correlation with the residual."""
-    sizes, least = advance(group.sizes, lane * group.stride), group.least[lane]
-    runs, count, every = work.members, 0, 0
-    for first in range(0, problem.span, SCANNED):  # No branch, since none could be foreseen.
-        bits, runs[count] = coarse.suspects(sizes, first, least), first
-        count, every = count + (bits != 0), every | bits
-    if (count == 1) & (every & (every - 1) == 0):
-        return runs[0] + trailing_zeros(every)
-    chosen, best = 0, 0.0
+    """Of the marked atoms, the first that has the largest correlation with the residual."""
+    marks, runs, count = advance(group.marks, row * group.stride // SCANNED), work.members, 0
+    for run in range(problem.span // SCANNED):
+        runs[count], count = run, count + (marks[run] != 0)
+    chosen, best, at = 0, 0.0, row * group.room
     for place in range(count):
-        bits = coarse.suspects(sizes, runs[place], least)
+        bits = marks[runs[place]]
         while bits:
-            skipped = trailing_zeros(bits) & -SHORT
-            j, bits = runs[place] + skipped, bits & ~(2**SHORT - 1 << skipped)
-            pulls = load(correlations, j, SHORT)
-            for i in range(lane, n * GROUP, GROUP):
-                row = load(problem.gram, group.members[i] * problem.stride + j, SHORT)
-                pulls = pulls - row * group.weights[i]
-            top = largest(without_sign(pulls, -1.0))
-            atom = j + first_reaching(without_sign(pulls, -1.0), top)
-            chosen, best = atom if top > best else chosen, max(top, best)
+            atom, bits = runs[place] * SCANNED + trailing_zeros(bits), bits & bits - 1
+            if atom >= problem.n_atoms:
+                break
+            products = advance(problem.gram, atom * problem.stride)
+            sums = filled(products, 0.0, SHORT)
+            for j in range(at, at + n, SHORT):
+                some = gather(products, advance(group.members, j), SHORT)
+                sums = sums + some * load(group.weights, j, SHORT)
+            pull = abs(correlations[row * problem.span + atom] - total(sums))
+            chosen, best = atom if pull > best else chosen, max(pull, best)
     return chosen
 
 
 @helper
-def _choose(
-    problem: Problem, work: Workspace, group: Group, correlations: Any, n: int, lanes: int
+def _fetch(
+    problem: Problem, work: Workspace, group: Group, correlations: Any, row: int, n: int
 ) -> None:
-    """Put each live row's next atom after its members, and get its products with them."""
-    for lane in range(lanes):
-        if group.live[lane]:
-            own, place = advance(correlations, lane * problem.span), n * GROUP + lane
-            atom = group.members[place] = _strongest(problem, work, group, own, lane, n)
-            group.pulls[lane], group.offsets[place] = own[atom], atom * group.stride
-    # All lanes at once, so that their waits for memory overlap. Stale atoms are still atoms.
-    for i in range(0, n * GROUP, GROUP):
-        for lane in range(GROUP):
-            row = advance(problem.gram, group.members[i + lane] * problem.stride)
-            group.overlaps[i + lane] = row[group.members[n * GROUP + lane]]
+    """Settle on the new atom, and get its products with the members."""
+    at = row * group.room
+    if group.members[at + n] < 0:
+        group.members[at + n] = 0  # Whole vectors of members are looked up.
+        group.members[at + n] = _strongest(problem, work, group, correlations, row, n)
+    atom = group.members[at + n]
+    group.steps[row] = correlations[row * problem.span + atom]
+    group.offsets[at + n] = atom * group.stride
+    for j in range(at, at + n, SHORT):
+        products = advance(problem.gram, atom * problem.stride)
+        store(group.overlaps, j, gather(products, advance(group.members, j), SHORT))
     for j in range(0, min(problem.span, _AHEAD), CACHE_LINE // 2):
-        for lane in range(GROUP):
-            prefetch(group.gram, group.offsets[n * GROUP + lane] + j)
+        prefetch(group.gram, atom * group.stride + j)
 
 
 @helper
-def _split(group: Group, n: int) -> None:
-    """For the new atoms: their pulls on the residuals, their novelties and the directions."""
-    zero, row = filled(group.factor, 0.0, GROUP), group.factor
-    pulls, novelties = _at(group.pulls), zero + 1.0
-    for i in range(n):
-        pulls, inside = pulls - _at(group.overlaps, i) * _at(group.weights, i), zero
-        store(group.direction, i * GROUP, zero)
-        for j in range(i + 1):
-            inside = inside + _at(row, j) * _at(group.overlaps, j)
-        for j in range(i + 1):
-            store(group.direction, j * GROUP, _at(group.direction, j) - _at(row, j) * inside)
-        novelties, row = novelties - inside * inside, advance(row, (i + 1) * GROUP)
-    store(group.direction, n * GROUP, zero + 1.0)
-    store(group.weights, n * GROUP, zero)
-    store(group.pulls, 0, pulls)
-    store(group.novelties, 0, novelties)
+def _split(group: Group, row: int, n: int) -> None:
+    """Find the part of the new atom that lies in the members' span."""
+    at, zero = row * group.room, filled(group.weights, 0.0, SHORT)
+    overlaps, pulls, squares = advance(group.overlaps, at), zero, zero
+    for j in range(0, n, SHORT):
+        panel = advance(group.transposed, (at + j) * group.room)
+        products = _combine(panel, overlaps, 0, min(j + SHORT, n))
+        inside = products * load(group.inverses, at + j, SHORT)
+        store(group.inside, at + j, inside)
+        pulls = pulls + load(overlaps, j, SHORT) * load(group.weights, at + j, SHORT)
+        squares = squares + inside * products
+    store(group.sums, 2 * row * SHORT, pulls)
+    store(group.sums, (2 * row + 1) * SHORT, squares)
 
 
 @helper
-def _enter(problem: Problem, group: Group, n: int, lanes: int, noise: float) -> None:
-    """Fit the new atoms in. A row that is not live takes a step of zero."""
-    for lane in range(lanes):
-        pull, novelty = group.pulls[lane], group.novelties[lane]
-        helps = group.live[lane] & (abs(pull) > noise * group.norms[lane])
-        # Nearly dependent atoms cost digits, and at most half of them may go.
-        group.live[lane] = enters = helps & (novelty * abs(novelty) > problem.epsilon)
-        group.gaps[lane] = group.gaps[lane] if helps == enters else np.inf
-        group.scales[lane] = scale = 1 / math.sqrt(novelty) if enters else 0.0
-        group.pulls[lane] = weight = pull * scale * scale if enters else 0.0
-        group.errors[lane] -= pull * weight if enters else 0.0
-        group.counts[lane] += enters
-    row, scales, steps = (
-        advance(group.factor, n * (n + 1) // 2 * GROUP),
-        _at(group.scales),
-        _at(group.pulls),
-    )
-    for j in range(n + 1):
-        store(row, j * GROUP, _at(group.direction, j) * scales)
-        store(group.weights, j * GROUP, _at(group.weights, j) + _at(group.direction, j) * steps)
+def _combine(panel: Any, weights: Any, i: int, end: int) -> Any:
+    """A weighted sum of rows `i` to `end`, and on to a multiple of four: those weigh nothing."""
+    a = b = filled(panel, 0.0, SHORT)
+    while i < end:
+        a = a + load(panel, i * SHORT, SHORT) * weights[i]
+        b = b + load(panel, (i + 1) * SHORT, SHORT) * weights[i + 1]
+        a = a + load(panel, (i + 2) * SHORT, SHORT) * weights[i + 2]
+        b = b + load(panel, (i + 3) * SHORT, SHORT) * weights[i + 3]
+        i += 4
+    return a + b
 
 
 @helper
-def _take_code(work: Workspace, group: Group, lane: int) -> float:
+def _decide(problem: Problem, group: Group, row: int, n: int, noise: float) -> None:
+    pull = group.steps[row] - total(load(group.sums, 2 * row * SHORT, SHORT))
+    novelty = 1.0 - total(load(group.sums, (2 * row + 1) * SHORT, SHORT))
+    helps = abs(pull) > noise * group.norms[row]
+    # Nearly dependent atoms cost digits, and at most half of them may go.
+    if helps and novelty > math.sqrt(problem.epsilon):
+        inverse = group.inverses[row * group.room + n] = 1 / novelty
+        group.steps[row], group.counts[row] = pull * inverse, n + 1
+        group.errors[row] -= pull * pull * inverse
+    else:
+        group.goes_on[row], group.gaps[row] = False, np.inf if helps else 0
+
+
+@helper
+def _enter(work: Workspace, group: Group, row: int, n: int) -> None:
+    """Fit the new atom in, and round the weights for the next scan."""
+    at, zero = row * group.room, filled(group.weights, 0.0, SHORT)
+    weights, inside = advance(group.weights, at), advance(group.inside, at)
+    column = advance(group.transposed, (at + (n & -SHORT)) * group.room + n % SHORT)
+    sizes = zero
+    for j in range(0, n + 1, SHORT):
+        panel = advance(group.factor, (at + j) * group.room)
+        direction = load(group.one, SHORT - min(n - j, SHORT), SHORT) - _combine(
+            panel, inside, j, n
+        )
+        store(panel, n * SHORT, direction)
+        for i in range(SHORT):
+            column[(j + i) * SHORT] = panel[n * SHORT + i]
+        moved = load(weights, j, SHORT) + direction * group.steps[row]
+        store(weights, j, moved)
+        fixed = moved * -group.units[row]
+        coarse.to_fixed(fixed, group.fixed_weights, at + j)
+        sizes = sizes + without_sign(fixed, -1.0)
+    if first_reaching(sizes, 2**15 - 1) < SHORT:
+        group.units[row] *= _HEADROOM * coarse.ONE / largest(sizes)
+        group.own_weights[row] = group.norms[row] * group.units[row] + 0.5
+        for j in range(at, at + n + 1, SHORT):
+            coarse.to_fixed(
+                load(group.weights, j, SHORT) * -group.units[row], group.fixed_weights, j
+            )
+
+
+@helper
+def _drop_ended(group: Group, count: int) -> int:
+    """Shorten the list of live rows, and return its length."""
+    going = 0
+    for i in range(count):
+        group.live[going] = group.live[i]
+        going += group.goes_on[group.live[i]]
+    return going
+
+
+@helper
+def _take_code(work: Workspace, group: Group, row: int) -> float:
     """Copy a row's support to `work`. Returns the weights' sum of squares."""
     squares = 0.0
-    for i in range(group.counts[lane]):
-        work.members[i] = group.members[i * GROUP + lane]
-        work.weights[i] = group.weights[i * GROUP + lane]
+    for i in range(group.counts[row]):
+        work.members[i] = group.members[row * group.room + i]
+        work.weights[i] = group.weights[row * group.room + i]
         squares += work.weights[i] ** 2
     return squares
 
 
 @helper
 def _stop_at_max_error(
-    problem: Problem, work: Workspace, group: Group, signals: Signals, first: int, lane: int
+    problem: Problem, work: Workspace, group: Group, signals: Signals, first: int, row: int
 ) -> None:
-    drift = _DRIFT * problem.epsilon * group.norms[lane] ** 2
-    if group.live[lane] & (abs(group.errors[lane] - group.max_error) < drift):
-        take_signal(problem, work, signals, first + lane)
-        _take_code(work, group, lane)
-        set_residual(problem, work, group.counts[lane])
-        group.errors[lane] = dot(work.residual, work.residual, problem.width)
-    group.live[lane] &= group.errors[lane] > group.max_error
+    drift = _DRIFT * problem.epsilon * group.norms[row] ** 2
+    if abs(group.errors[row] - group.max_error) < drift:
+        take_signal(problem, work, signals, first + row)
+        _take_code(work, group, row)
+        set_residual(problem, work, group.counts[row])
+        group.errors[row] = dot(work.residual, work.residual, problem.width)
+    group.goes_on[row] &= group.errors[row] > group.max_error
 
 
 @kernel
@@ -246,28 +299,37 @@ def pursue_rows(arrays: Problem, memory: Workspace, given: Signals, more: Group,
     """As `rows` describes. A code ends at `work.capacity` atoms, or at `max_error`."""
     problem, work, group, codes = pointers(arrays), pointers(memory), pointers(more), pointers(out)
     signals, rows, noise = pointers(given), len(out[-1]), _NOISE32 if given[2] else _NOISE64
-    for first in range(0, rows, GROUP):
+    live, span = group.live, problem.span + coarse.RUN - 1 & -coarse.RUN
+    for first in range(0, rows, group.size):
         correlations = correlations_of(problem, work, signals, first, rows)
-        lanes = min(GROUP, rows - first)
-        for lane in range(lanes):
-            take_signal(problem, work, signals, first + lane)
-            _start(problem, work, group, correlations, lane)
+        size = going = min(group.size, rows - first)
+        for row in range(size):
+            take_signal(problem, work, signals, first + row)
+            _start(problem, work, group, correlations, row)
         for n in range(work.capacity):
-            live = 0
-            for lane in range(lanes):
-                if group.max_error:
-                    _stop_at_max_error(problem, work, group, signals, first, lane)
-                live += group.live[lane]
-            if not live:
+            for i in range(going if group.max_error else 0):
+                _stop_at_max_error(problem, work, group, signals, first, live[i])
+            going = _drop_ended(group, going)
+            if not going:
                 break
-            _scan(problem, group, n, lanes)
-            _choose(problem, work, group, correlations, n, lanes)
-            _split(group, n)
-            _enter(problem, group, n, lanes, noise)
-        for lane in range(lanes):
-            squares = _take_code(work, group, lane) * math.sqrt(problem.epsilon)
-            codes[3][first + lane] = max(group.errors[lane], 0.0) / 2
-            codes[4][first + lane] = (
-                group.gaps[lane] if squares <= group.norms[lane] ** 2 else np.inf
-            )
-            put_code(problem, work, group.counts[lane], codes, first + lane)
+            for i in range(going):
+                _scan(group, live[i], n, span)
+            for i in range(going):
+                _nominate(problem, group, live[i], n, span)
+            for i in range(going):
+                _fetch(problem, work, group, correlations, live[i], n)
+            for i in range(going):
+                _split(group, live[i], n)
+            for i in range(going):
+                _decide(problem, group, live[i], n, noise)
+            for i in range(going):
+                if group.goes_on[live[i]]:
+                    _enter(work, group, live[i], n)
+        for row in range(size):
+            squares = _take_code(work, group, row) * math.sqrt(problem.epsilon)
+            codes[3][first + row] = max(group.errors[row], 0.0) / 2
+            codes[4][first + row] = group.gaps[row] if squares <= group.norms[row] ** 2 else np.inf
+            put_code(problem, work, group.counts[row], codes, first + row)
+            for j in range(row * group.room, row * group.room + group.counts[row], SHORT):
+                store(group.weights, j, filled(group.weights, 0.0, SHORT))
+                store(group.inverses, j, filled(group.weights, 0.0, SHORT))

@@ -10,9 +10,9 @@ import math
 from typing import Any
 
 from rpdask.kernels.coding.correlations import correlate, correlate_one
-from rpdask.kernels.coding.layout import Problem, Workspace
+from rpdask.kernels.coding.layout import SHORT, Problem, Workspace
 from rpdask.kernels.jit import helper
-from rpdask.kernels.lanes import advance
+from rpdask.kernels.lanes import advance, filled, like, load, store, where_greater
 
 Signals = tuple[Any, Any, bool]
 
@@ -57,11 +57,16 @@ def correlations_of(
 @helper
 def put_code(problem: Problem, work: Workspace, n: int, codes: Any, row: int) -> None:
     """Append the support to the CSR arrays, in the order of the atoms."""
-    values, indices, starts = codes[0], codes[1], codes[2]
+    values, indices, starts, ranks = codes[0], codes[1], codes[2], work.spare_row
+    # The ranks come first: a store to a place not yet known would hold up the loads behind it.
+    for j in range(0, n, SHORT):
+        some = like(ranks, load(work.members, j, SHORT))
+        below = filled(ranks, 0, SHORT)
+        for i in range(n):
+            below = below + where_greater(some, work.members[i], 1, 0)
+        store(ranks, j, below)
     for i in range(n):
-        place = starts[row]
-        for j in range(n):
-            place += work.members[j] < work.members[i]
+        place = starts[row] + int(ranks[i])
         indices[place] = work.members[i]
         values[place] = work.weights[i] * problem.scales[work.members[i]]
     starts[row + 1] = starts[row] + n
