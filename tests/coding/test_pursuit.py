@@ -116,3 +116,10 @@ def test_a_code_does_not_depend_on_the_rows_beside_it():
     order, limits = np.random.default_rng(0).permutation(50), {"max_error": 3, "n_nonzero": 9}
     codes = solve(ATOMS, signals, **limits)[order]
     assert (solve(ATOMS, signals[order], **limits) != codes).nnz == 0
+
+
+@pytest.mark.parametrize("n_atoms", [513, 1100])
+def test_scans_of_many_atoms(n_atoms):
+    atoms, signals = problem(n_atoms, 40, rows=5)
+    expected = orthogonal_mp(atoms.T, signals.T, n_nonzero_coefs=30).T
+    np.testing.assert_allclose(solve(atoms, signals, n_nonzero=30).toarray(), expected, atol=1e-8)

@@ -22,9 +22,11 @@ from rpdask.kernels.lanes import (
     load,
     nearest_whole,
     pointers,
+    prefetch,
     shuffle,
     store,
 )
+from rpdask.kernels.memory import CACHE_LINE
 
 # Stands for 1. A little under 2^15, since rounding takes some products past 1.
 ONE = 32700
@@ -32,6 +34,8 @@ ONE = 32700
 RUN = 2 * SCANNED
 # The lanes in which a scan keeps its largest sizes.
 TOPS = 2 * VECTOR
+# A new row is not yet in the cache, so it is asked for this many runs ahead.
+_AHEAD = 8
 
 
 def _rounded_product(builder: Any, a: Any, b: Any) -> Any:
@@ -120,6 +124,19 @@ def fill_fixed(gram: np.ndarray, span: int, out: np.ndarray) -> None:
 
 
 @helper
+def _expect(gram: Any, first: int, count: int) -> None:
+    for j in range(0, count, CACHE_LINE // 2):
+        prefetch(gram, first + j)
+
+
+@helper
+def expect(gram: Any, row: int, n: int, span: int) -> None:
+    """Start fetching the row at this offset, which will be the last of a scan's `n`."""
+    count = min(span, _AHEAD * RUN)
+    _expect(gram, row + (span - count) * (n & 1), count)
+
+
+@helper
 def scan(own: Any, gram: Any, rows: Any, weights: Any, n: int, span: int, out: Any) -> None:
     """Set `out` to the sizes of a weighted sum. TOPS of them, with the largest, follow at `span`.
 
@@ -128,8 +145,10 @@ def scan(own: Any, gram: Any, rows: Any, weights: Any, n: int, span: int, out: A
     """
     # Scans run to and fro, so that each starts on what the last left in the cache.
     j, step = (span - RUN) * (n & 1), RUN - 2 * RUN * (n & 1)
-    tops = filled(out, 0, TOPS)
+    tops, is_long = filled(out, 0, TOPS), (n > 0) & (span > _AHEAD * RUN)
     while 0 <= j < span:
+        if is_long:
+            _expect(gram, rows[n - 1] + j + _AHEAD * step, RUN)
         sums, columns = _times(load(own, j, RUN), weights[n]), advance(gram, j)
         for i in range(n):
             sums = _plus(sums, _times(load(columns, rows[i], RUN), weights[i]))

@@ -25,20 +25,17 @@ from rpdask.kernels.lanes import (
     largest,
     load,
     pointers,
-    prefetch,
     store,
     total,
     without_sign,
 )
-from rpdask.kernels.memory import CACHE_LINE, aligned_zeros, padded
+from rpdask.kernels.memory import aligned_zeros, padded
 
 # A correlation under this many roundings of the signal's length says nothing.
 NOISE = 16
 _NOISE32, _NOISE64 = NOISE * 2.0**-23, NOISE * 2.0**-52
 # The running error is good to this many roundings of the signal's squared length.
 _DRIFT = 64
-# So much of a new member's coarse row is asked for ahead. The processor then sees the pattern.
-_AHEAD = 1024
 # Up to this many atoms, the coarse rows of two codes fit the nearest cache together.
 _PAIRED = 512
 # Weights that outgrow 16 bits are rounded again, to this share of the range.
@@ -53,6 +50,8 @@ class Group(NamedTuple):
     # The most members, padded; and a rough 1 amid zeros, at the place SHORT.
     room: int
     one: Any
+    # The atoms, padded to whole runs of a scan.
+    span: int
     # int16: the Gram matrix in fixed point, (n_atoms, stride). Two of (size, stride): the signals'
     # correlations as shares of their lengths, and the sizes of the residuals' correlations.
     stride: int
@@ -95,7 +94,7 @@ class Group(NamedTuple):
 def make_group(problem: Problem, gram: np.ndarray, capacity: int, max_error: float) -> Group:
     stride, room, rough = gram.shape[1], padded(capacity + 1, SHORT), problem.gram.dtype
     size = 2 if problem.span <= _PAIRED else 1
-    one = np.eye(1, 2 * SHORT, SHORT, rough)
+    one, span = np.eye(1, 2 * SHORT, SHORT, rough), padded(problem.span, coarse.RUN)
     kinds = [
         *[(stride, np.int16)] * 2,
         *[(room, kind) for kind in (np.int16, np.int64, np.int64, *[rough] * 4)],
@@ -105,7 +104,7 @@ def make_group(problem: Problem, gram: np.ndarray, capacity: int, max_error: flo
         *[(1, kind) for kind in [np.int64] * 4 + [float] * 3 + [rough] * 2],
     ]
     arrays = (aligned_zeros(size * count, kind) for count, kind in kinds)
-    return Group(max_error, size, room, one, stride, gram, *arrays)
+    return Group(max_error, size, room, one, span, stride, gram, *arrays)
 
 
 @helper
@@ -121,20 +120,20 @@ def _start(problem: Problem, work: Workspace, group: Group, correlations: Any, r
 
 
 @helper
-def _scan(group: Group, row: int, n: int, span: int) -> None:
+def _scan(group: Group, row: int, n: int) -> None:
     own, out = advance(group.own, row * group.stride), advance(group.sizes, row * group.stride)
     at = row * group.room
     rows, weights = advance(group.offsets, at), advance(group.fixed_weights, at)
     weights[n] = group.own_weights[row]
-    coarse.scan(own, group.gram, rows, weights, n, span, out)
+    coarse.scan(own, group.gram, rows, weights, n, group.span, out)
 
 
 @helper
-def _nominate(problem: Problem, group: Group, row: int, n: int, span: int) -> None:
+def _nominate(problem: Problem, group: Group, row: int, n: int) -> None:
     """Put an atom after the members, or -1 if the scan leaves several in doubt."""
     sizes = advance(group.sizes, row * group.stride)
     marks = advance(group.marks, row * group.stride // SCANNED)
-    least = coarse.least(sizes, span, n)
+    least = coarse.least(sizes, group.span, n)
     count = every = last = 0
     for run in range(problem.span // SCANNED):  # No branch, since none could be foreseen.
         bits = coarse.suspects(sizes, run * SCANNED, least)
@@ -184,8 +183,7 @@ def _fetch(
     for j in range(at, at + n, SHORT):
         products = advance(problem.gram, atom * problem.stride)
         store(group.overlaps, j, gather(products, advance(group.members, j), SHORT))
-    for j in range(0, min(problem.span, _AHEAD), CACHE_LINE // 2):
-        prefetch(group.gram, atom * group.stride + j)
+    coarse.expect(group.gram, atom * group.stride, n + 1, group.span)
 
 
 @helper
@@ -299,7 +297,7 @@ def pursue_rows(arrays: Problem, memory: Workspace, given: Signals, more: Group,
     """As `rows` describes. A code ends at `work.capacity` atoms, or at `max_error`."""
     problem, work, group, codes = pointers(arrays), pointers(memory), pointers(more), pointers(out)
     signals, rows, noise = pointers(given), len(out[-1]), _NOISE32 if given[2] else _NOISE64
-    live, span = group.live, problem.span + coarse.RUN - 1 & -coarse.RUN
+    live = group.live
     for first in range(0, rows, group.size):
         correlations = correlations_of(problem, work, signals, first, rows)
         size = going = min(group.size, rows - first)
@@ -313,9 +311,9 @@ def pursue_rows(arrays: Problem, memory: Workspace, given: Signals, more: Group,
             if not going:
                 break
             for i in range(going):
-                _scan(group, live[i], n, span)
+                _scan(group, live[i], n)
             for i in range(going):
-                _nominate(problem, group, live[i], n, span)
+                _nominate(problem, group, live[i], n)
             for i in range(going):
                 _fetch(problem, work, group, correlations, live[i], n)
             for i in range(going):
