@@ -72,3 +72,22 @@ def test_the_objectives_are_true():
     np.testing.assert_allclose(
         codes.objectives, objectives(codes.array(5), spectra, signals, 0, 0.2)
     )
+
+
+@pytest.mark.parametrize("n_spectra", [2, 9, 32])
+def test_pivoting_gives_the_codes_of_wolfes_method(n_spectra, monkeypatch):
+    spectra, shares, noise = scene(np.random.default_rng(0), n_spectra, 60, 0.1)
+    signals = np.r_[shares @ spectra + noise, spectra[:2], 100 * noise]
+    pivoted = solve(spectra, signals)
+    monkeypatch.setattr("rpdask.coding.solvers.simplex._MOST_PIVOTED", 0)
+    expected = solve(spectra, signals)
+    np.testing.assert_allclose(pivoted, expected, atol=1e-9)
+    np.testing.assert_array_equal(pivoted[10:12], np.eye(2, n_spectra))
+
+
+def test_a_wrong_guess_is_not_kept(monkeypatch):
+    spectra, shares, noise = scene(np.random.default_rng(0), 9, 60, 0.1)
+    expected = solve(spectra, shares @ spectra + noise)
+    wrong = np.random.default_rng(0).normal(size=(10, 64))
+    monkeypatch.setattr("rpdask.coding.solvers.simplex._tableau", lambda _: wrong)
+    np.testing.assert_allclose(solve(spectra, shares @ spectra + noise), expected, atol=1e-9)

@@ -1,6 +1,6 @@
 """Unmixing: codes that are not negative and sum to one."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ from rpdask.coding.solvers.base import CompiledMethod, Method, Solver
 from rpdask.coding.solvers.problems import blank_problem
 from rpdask.kernels.coding.layout import Problem
 from rpdask.kernels.coding.simplex import unmix_rows
+
+# A pivot costs the square of the atoms, and as many digits as their condition number has.
+_MOST_PIVOTED, _WORST_CONDITION = 32, 1e7
 
 
 class Simplex(Solver):
@@ -26,7 +29,8 @@ class Simplex(Solver):
     def _compile(self, problem: Problem) -> CompiledMethod:
         rank = problem.n_atoms if self.settings.l2 else problem.n_features + 1
         capacity = min(problem.n_atoms, rank + 1)
-        return CompiledMethod(unmix_rows, problem, capacity, partial(float, self._scale))
+        more = self._scale, _tableau(problem)
+        return CompiledMethod(unmix_rows, problem, capacity, lambda: more)
 
     @cached_property
     def _origin(self) -> np.ndarray:
@@ -45,3 +49,16 @@ class Simplex(Solver):
         problem.origin[:d], problem.scales[:] = self._origin, 1
         problem.ridges[:] = self.settings.l2 * self._scale**2
         return problem
+
+
+def _tableau(problem: Problem) -> np.ndarray:
+    """The start of `pivoting.guess`. It is empty where that would not pay."""
+    n, none = problem.n_atoms, np.empty((0, 0))
+    if not problem.has_gram or n > _MOST_PIVOTED:
+        return none
+    system = np.block([[problem.gram[:, :n], np.ones((n, 1))], [np.ones(n), 0]])
+    if not np.linalg.cond(system) < _WORST_CONDITION:
+        return none
+    tableau = np.zeros((n + 1, problem.span))
+    tableau[:, :n] = np.linalg.inv(system)[:, :n]
+    return tableau

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.kernels.coding.layout import SHORT, Problem, Workspace
+from rpdask.kernels.coding.pivoting import guess
 from rpdask.kernels.coding.proof import dot, set_residual
 from rpdask.kernels.coding.rows import Signals, put_code, take_signal
 from rpdask.kernels.jit import helper, kernel
@@ -19,6 +20,8 @@ from rpdask.kernels.lanes import advance, load, pointers, store
 
 # Rounding in a gradient, for each unit of the signal's length: to enter, and to count as a gap.
 _ROUNDING, _ALLOWED = 2.0**-50, 2.0**-46
+# A guess stands if its gap is at most this share of the error: as good as exact.
+_GOOD_GUESS = 1e-10
 
 
 @helper
@@ -121,14 +124,18 @@ def _steepest(problem: Problem, gradient: Any) -> tuple[int, float]:
 
 
 @helper
-def _solve(problem: Problem, work: Workspace) -> tuple[int, float, float]:
+def _solve(
+    problem: Problem, work: Workspace, tableau: Any, has_tableau: bool
+) -> tuple[int, float, float]:
     """The size of the support, twice the objective, and the duality gap of Frank and Wolfe."""
     energy = dot(work.signal, work.signal, problem.width)
     _correlate(problem, work.signal, work.correlations)
-    atom, n, size = _steepest(problem, work.correlations)[0], 0, 1 + math.sqrt(energy)
+    atom, size = _steepest(problem, work.correlations)[0], 1 + math.sqrt(energy)
+    n = guess(problem, work, tableau) if has_tableau else 0
+    is_guess = n > 0
     # Rounding could make the method go round in a circle.
     for _ in range(4 * work.capacity + 16):
-        n = _enter(problem, work, n, atom)
+        n = n if is_guess else _enter(problem, work, n, atom)
         _set_gradient(problem, work, n)
         level, explained, inside = 0.0, 0.0, -np.inf
         for i in range(n):
@@ -136,22 +143,33 @@ def _solve(problem: Problem, work: Workspace) -> tuple[int, float, float]:
             level += weight * work.gradient[member]
             inside = max(work.gradient[member], inside)
             explained += weight * work.correlations[member]
-        atom, best = _steepest(problem, work.gradient)
-        if not best > inside + _ROUNDING * size or n == work.capacity:
+        steepest, best = _steepest(problem, work.gradient)
+        error, gap = energy - explained - level, best - level - _ALLOWED * size
+        if is_guess and not gap <= _GOOD_GUESS * max(error, 0.0):
+            n, is_guess = 0, False
+        elif is_guess or not best > inside + _ROUNDING * size or n == work.capacity:
             break
-    return n, energy - explained - level, best - level - _ALLOWED * size
+        else:
+            atom = steepest
+    return n, error, gap
 
 
 @kernel
-def unmix_rows(arrays: Problem, memory: Workspace, given: Signals, scale: float, out: Any) -> None:
-    """As `rows` describes. Signals are moved as the atoms were: to `origin`, then by `scale`."""
+def unmix_rows(
+    arrays: Problem, memory: Workspace, given: Signals, more: tuple[float, Any], out: Any
+) -> None:
+    """As `rows` describes. Signals are moved as the atoms were: to `origin`, then by a scale.
+
+    `more` holds that scale, and the tableau for `guess`, which is empty if there is none.
+    """
+    scale, tableau = pointers(more)
     problem, work = pointers(arrays), pointers(memory)
     signals, codes = pointers(given), pointers(out)
     for row in range(len(out[-1])):
         take_signal(problem, work, signals, row)
         for j in range(problem.n_features):
             work.signal[j] = (work.signal[j] - problem.origin[j]) * work.seen[j] * scale
-        n, error, gap = _solve(problem, work)
+        n, error, gap = _solve(problem, work, tableau, len(more[1]) > 0)
         error = max(error, 0.0)
         codes[3][row], codes[4][row] = error / 2 / scale**2, 0.0 if gap <= 0 else 2 * gap / error
         put_code(problem, work, n, codes, row)
