@@ -388,7 +388,7 @@ def our_embedding_atoms(path: Path, n_atoms: int, n_nonzero: int) -> tuple[float
     from rpdask.jobs.placement import Placement
     from rpdask.jobs.startup import connect
 
-    model = DictionaryLearning(n_atoms, **omp(n_nonzero=n_nonzero), random_state=0)
+    model = DictionaryLearning(n_atoms, **omp(n_nonzero=n_nonzero), max_iter=30, random_state=0)
     with connect(Placement(workers=2, threads=1, memory_limit="2GB")) as client:
         return *timed(lambda: model.fit(path).components_), megabytes(client, "VmHWM")
 
@@ -403,7 +403,10 @@ def spams_embedding_atoms(
 
 
 def embeddings(quick: bool) -> Table:
-    """From Zarr on two workers of 2 GB. SPAMS has the rows in memory, and as long as we took."""
+    """Two passes' worth of rows, from Zarr on two workers of 2 GB.
+
+    SPAMS has the rows in memory, and as long as we took.
+    """
     yield ["xlmr, 8192 atoms, 32 non-zeros", "seconds", "a process's peak MB", "held-out residual"]
     rows, sizes = (QUICK if quick else WORKLOADS["xlmr"]).rows(), (64, 4) if quick else (8192, 32)
     is_held_out = np.arange(len(rows)) % 50 == 0

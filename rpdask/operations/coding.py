@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
+from scipy.sparse import issparse
 
 from rpdask.clustering.model import Model
 from rpdask.clustering.settings import Settings
@@ -28,14 +29,17 @@ from rpdask.io.opening import is_path
 from rpdask.nearest.sparse import dense
 from rpdask.operations.running import Needs, require_columns, running, settled
 
+# The first updates move the atoms so far that better centres would gain nothing.
+_START_ROUNDS = 2
 
-def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
+
+def atoms_of(source: Any, name: str = "dictionary", **options: Any) -> np.ndarray:
     """A copy of the atoms, one a row, from a result of ours or anything that `open_array` reads."""
     source = loaded(source)
     if isinstance(source, Dictionary | Model):
         source = source.atoms if isinstance(source, Dictionary) else source.centers
     try:
-        dataset = open_dataset(source)
+        dataset = open_dataset(source, **options)
         with in_process(dataset.in_memory):
             (atoms,) = compute("dictionary", dataset.rows)
         invalid_rows(atoms)
@@ -67,8 +71,9 @@ def open_signals(source: Any, n_features: int) -> Dataset:
 def masked(data: Dataset, mask: Any, nan_is_missing: bool) -> Dataset:
     """The rows with NaN wherever `mask` is false. It has their shape, or that of one row."""
     rows, is_table = data.rows, hasattr(mask, "columns") and not isinstance(mask, Dataset)
-    mask = np.asarray(mask) if is_table or isinstance(mask, list | tuple) else mask
-    if getattr(mask, "shape", ()) == rows.shape[1:]:
+    mask = _in_order(mask, data.columns) if is_table else mask
+    mask = np.asarray(mask) if isinstance(mask, list | tuple) else mask
+    if getattr(mask, "shape", ()) in (rows.shape[1:], (1, rows.shape[1])) and not issparse(mask):
         mask = np.broadcast_to(mask, rows.shape)
     seen = open_signals(mask, rows.shape[1])
     if seen.rows.dtype.kind not in "biu":
@@ -77,6 +82,13 @@ def masked(data: Dataset, mask: Any, nan_is_missing: bool) -> Dataset:
         raise ValueError(f"mask must have the shape and the dimensions of {data.name}, or of a row")
     rows = encoding.with_mask(rows, with_row_chunks(seen.rows, rows.chunks[0]), nan_is_missing)
     return replace(data, rows=rows, in_memory=data.in_memory and seen.in_memory)
+
+
+def _in_order(table: Any, columns: list[str] | None) -> np.ndarray:
+    """A table's values. If it has all of `columns`, they are taken by name."""
+    names, wanted, values = list(map(str, table.columns)), columns or [], np.asarray(table)
+    is_named = wanted and names != wanted and set(names) >= set(wanted)
+    return values[:, list(map(names.index, wanted))] if is_named else values
 
 
 def _same_layout(first: Dataset, second: Dataset) -> bool:
@@ -157,7 +169,8 @@ def learn(
         first = learner.first_dictionary(start, sample.dtype, settings)
         if goes_on:
             first = replace(first, objectives=init.objectives, usage=init.usage)
-        return learner.learn(first, batches.batches(rows, sample, settings, sizes), is_stream)
+        are_small = is_stream or batches.stop_short(sizes, len(rows))
+        return learner.learn(first, batches.batches(rows, sample, settings, sizes), are_small)
 
 
 def _centres(sample: da.Array, settings: LearningSettings) -> np.ndarray:
@@ -169,7 +182,8 @@ def _centres(sample: da.Array, settings: LearningSettings) -> np.ndarray:
     k = min(settings.n_components, rows.shape[0])
     # Fewer distinct rows than atoms is no fault here: random atoms make up the number.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return fit(rows, Settings(k, on_invalid="skip", seed=settings.seed)).centers
+        rough = Settings(k, max_iter=_START_ROUNDS, on_invalid="skip", seed=settings.seed)
+        return fit(rows, rough).centers
 
 
 def _with_means(rows: np.ndarray) -> np.ndarray:

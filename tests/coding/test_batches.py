@@ -2,7 +2,13 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from rpdask.coding.learning.batches import batch_sizes, batches, draw_sample, sample_size
+from rpdask.coding.learning.batches import (
+    batch_sizes,
+    batches,
+    draw_sample,
+    sample_size,
+    stop_short,
+)
 from rpdask.coding.settings import LearningSettings
 
 
@@ -40,3 +46,12 @@ def test_a_streams_batches_grow_as_a_fits_do():
     settings = LearningSettings(n_components=4)
     counts = [len(batch_sizes((8192, 8), settings, done)) for done in (0, 10, 20, 10**6)]
     assert counts == [8, 4, 2, 1]
+
+
+def test_batches_of_wide_rows_stop_growing():
+    sizes = batch_sizes((250_000, 768), LearningSettings(n_components=1024), done=None)
+    assert sizes[0] == 2048 and max(sizes) == 2**23 // 768 and stop_short(sizes, 250_000)
+    for shape in (250_000, 64), (5000, 768):
+        assert not stop_short(
+            batch_sizes(shape, LearningSettings(n_components=256), None), shape[0]
+        )

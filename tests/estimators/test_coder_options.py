@@ -39,6 +39,7 @@ def test_a_mask_in_every_form(small_blocks):
         (holes, lazy(SEEN)),
         (sparse.csr_array(SIGNALS), sparse.csr_array(SEEN)),
         (frame, frame.notna()),
+        (frame, frame.notna().iloc[:, ::-1]),
     ]:
         np.testing.assert_array_equal(coder.fit_transform(signals, mask=mask), codes)
     coder.set_params(nan_is_missing=True)
@@ -46,8 +47,9 @@ def test_a_mask_in_every_form(small_blocks):
     np.testing.assert_array_equal(coder.encode(holes[3]), codes[3])
 
 
-def test_one_mask_for_all_rows():
-    codes = SparseCoder(ATOMS, 0.2).transform(SIGNALS, mask=SEEN[0])
+@pytest.mark.parametrize("mask", [SEEN[0], SEEN[:1]])
+def test_one_mask_for_all_rows(mask):
+    codes = SparseCoder(ATOMS, 0.2).transform(SIGNALS, mask=mask)
     assert_optimal(codes, ATOMS[:, SEEN[0]], SIGNALS[:, SEEN[0]], 0.2)
 
 

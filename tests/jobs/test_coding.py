@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -58,6 +59,15 @@ def test_a_scene_is_unmixed_into_maps(rpdask, small_blocks):
     )
     expected = xr.DataArray(shares, coords, ("y", "x", "atom"))
     xr.testing.assert_allclose(xr.open_zarr("maps.zarr").codes.compute(), expected)
+
+
+def test_a_library_of_spectra_under_their_wavelengths(rpdask):
+    names = pd.Index(["grass", "soil", "water"], name="material")
+    pd.DataFrame(ATOMS[:3], names, 400 + 10 * np.arange(12)).to_csv("library.csv")
+    rpdask(
+        "encode signals.npy --dictionary library.csv --dictionary-header --alpha 1 -o codes.zarr"
+    )
+    np.testing.assert_allclose(zarr.open_group("codes.zarr")["atoms"], ATOMS[:3])
 
 
 def test_learning_in_two_parts_from_yaml(attempt):

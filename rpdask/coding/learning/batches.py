@@ -25,9 +25,12 @@ _SAMPLE_BLOCKS = 8
 START_ROWS_PER_ATOM = 16
 # A sample has at least this many rows for each atom, and is gone through once for each such share.
 _ROWS_FOR_A_PASS = 8
-# A smaller batch or block, or a task of fewer multiply-adds, costs more to schedule than to code.
-_LEAST_BATCH, _LEAST_BLOCK = 1024, 256
-_LEAST_PRODUCTS = 2**22
+# A smaller batch costs more to schedule than to code.
+_LEAST_BATCH = 1024
+# A batch stops growing here, since one task holds its residuals twice.
+_BATCH_VALUES = 2**23
+# Up to this many multiply-adds for the first batch, one host's threads beat several tasks.
+_LEAST_PRODUCTS = 2**30
 _UPDATES_TO_DOUBLE = 10
 
 # An array; a function from a block's first row and length to the places in it of the batch's rows;
@@ -42,12 +45,18 @@ def batch_sizes(shape: tuple[int, int], settings: LearningSettings, done: int | 
     """
     n, turns = shape[0], np.arange(settings.max_iter) if done is None else np.array([done])
     growth = 2 ** np.minimum(turns / _UPDATES_TO_DOUBLE, np.log2(n))
-    most = min(n, _largest_sample(shape[1], settings))
+    most = max(_first_batch(settings), _BATCH_VALUES // shape[1])
+    most = min(n, most, _largest_sample(shape[1], settings))
     sizes = np.minimum(_first_batch(settings) * growth, most).astype(int).tolist()
     if done is None:
         return sizes
     count = max(1, min(n // sizes[0], settings.max_iter))
     return [min(_quota(i, 1, n, count), most) for i in range(count)]
+
+
+def stop_short(sizes: list[int], n: int) -> bool:
+    """Whether a fit's batches stop growing before they hold all `n` rows."""
+    return len(sizes) > 1 and sizes[-2] == sizes[-1] < n
 
 
 def _first_batch(settings: LearningSettings) -> int:
@@ -71,7 +80,7 @@ def draw_sample(rows: da.Array, settings: LearningSettings, size: int, turn: int
     drawn = _as_rows(map_rows("rpdask-sample", _draw, rows, size, n, seed, settings), quotas, rows)
     products = _first_batch(settings) * settings.n_components * rows.shape[1]
     blocks = min(-(-products // _LEAST_PRODUCTS), _SAMPLE_BLOCKS)
-    packed = drawn.rechunk((max(_LEAST_BLOCK, -(-size // blocks)), -1), method="tasks")
+    packed = drawn.rechunk((-(-size // blocks), -1), method="tasks")
     shuffled = _as_rows(map_rows("rpdask-sample", _shuffle, packed, seed), packed.chunks[0], rows)
     return persist("sample", shuffled, rows=n)[0]
 

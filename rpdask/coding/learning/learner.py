@@ -17,13 +17,13 @@ from rpdask.coding.learning.batches import Batch
 from rpdask.coding.settings import LearningSettings
 from rpdask.coding.solvers import Solver, make_solver
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
+from rpdask.graphs.executor import each, host_threads, threads
 from rpdask.graphs.run import compute
 from rpdask.kernels.coding.atoms import move_atoms
-from rpdask.nearest.sparse import dense
 
 # The noise of a batch is far above this, so proving its codes any closer would be wasted.
 _TOL = 1e-3
-# In a stream, a batch counts for about one part in this many of the batches that came before it.
+# A small batch counts for about one part in this many of the batches that came before it.
 _FORGETTING = 6
 # Halves of an atom need some updates to settle, and the last updates are kept for that.
 _SPLIT_EVERY, _SPLIT_UNTIL = 3, 0.5
@@ -65,17 +65,19 @@ def first_dictionary(start: np.ndarray, dtype: np.dtype, settings: LearningSetti
     return Dictionary(settings, np.concatenate([atoms, missing], dtype=dtype), np.empty(0))
 
 
-def learn(start: Dictionary, batches: Iterable[Batch], is_stream: bool) -> Dictionary:
-    """One update for each batch. Those of a stream may be small, so earlier ones go on counting."""
+def learn(start: Dictionary, batches: Iterable[Batch], are_small: bool) -> Dictionary:
+    """One update for each batch. If they are small, as in a stream, earlier ones go on counting."""
     settings, atoms, objectives = start.settings, start.atoms, list(start.objectives)
     usage, length = np.zeros(len(atoms)) if start.usage is None else start.usage, None
+    cores = host_threads()
     for source, which, size in batches:
         done = len(objectives)
-        kept = (done / (done + 1)) ** _FORGETTING if is_stream else 0
+        kept = (done / (done + 1)) ** _FORGETTING if are_small else 0
         may_split = (done + 1) % _SPLIT_EVERY == 0 and done < _SPLIT_UNTIL * settings.max_iter
         plan = shared(Plan(settings, atoms, kept * usage, may_split), "rpdask-plan")
         solver = shared(make_solver(atoms, replace(settings, tol=_TOL)), "rpdask-solver")
-        fits = map_rows("rpdask-learn", fit_rows, source, solver, which)
+        share = max(1, cores // source.numblocks[0])
+        fits = map_rows("rpdask-learn", fit_rows, source, solver, which, share)
         lazy = tree_reduce("rpdask-learn", fits, partial(sum, start=[]), update, plan)
         atoms, usage, objective, length = compute("learn", lazy, rows=size)[0].item()
         objectives += [] if np.isnan(objective) else [objective]
@@ -112,15 +114,20 @@ class Update(NamedTuple):
     uncoded_length: float | None
 
 
-def fit_rows(start: int, block: Any, solver: Solver, which: Any) -> list[Fit]:
+def fit_rows(start: int, block: np.ndarray, solver: Solver, which: Any, cores: int) -> list[Fit]:
     """Code the rows `which(start, length)` of a block."""
-    signals = dense(block[which(start, block.shape[0])]).astype(solver.atoms.dtype, copy=False)
-    if not len(signals):
-        return []
-    codes = solver.solve(signals)
-    residuals = signals - codes.matrix(solver.n_atoms) @ solver.atoms
-    residuals[np.isnan(residuals)] = residuals[np.isnan(codes.objectives)] = 0
-    return [Fit(codes, residuals)]
+
+    def fit(rows: np.ndarray) -> Fit:
+        signals = block[rows].astype(solver.atoms.dtype, copy=False)
+        codes = solver.solve(signals)
+        residuals = np.subtract(signals, codes.matrix(solver.n_atoms) @ solver.atoms, out=signals)
+        residuals[np.isnan(residuals)] = residuals[np.isnan(codes.objectives)] = 0
+        return Fit(codes, residuals)
+
+    chosen = which(start, len(block))
+    with threads(cores):
+        solver.prepare(solver.atoms.dtype)
+        return each(fit, [chosen[tile] for tile in solver.tiles(len(chosen), cores)])
 
 
 def update(fits: list[Fit], plan: Plan) -> Update:

@@ -116,6 +116,15 @@ class Solver(ABC):
             solve = partial(self._solve_tile, self._methods(code_dtype(blocks[0][0].dtype), n))
             return Codes.stack(each(solve, self._shrinking_tiles(blocks, blocks[0][1] + n)))
 
+    def prepare(self, dtype: np.dtype) -> None:
+        """Make the Gram matrix now, on the threads that would otherwise wait for it."""
+        self._methods(dtype)
+
+    def tiles(self, n_rows: int, cores: int) -> list[slice]:
+        """Equal tiles, as many for each thread."""
+        count = padded(-(-n_rows // self.tile), cores) or 1
+        return slices(n_rows, max(self.least_tile, -(-n_rows // count)))
+
     def solve_one(
         self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
     ) -> np.ndarray:

@@ -84,6 +84,7 @@ class Encode(Coding):
     """Write the sparse code of every row."""
 
     dictionary: str = option("a learnt dictionary, a clustering or any array", is_input=True)
+    dictionary_header: bool | None = option("as header, for a dictionary in CSV", None)
     tol: float = option("the largest relative duality gap", CodingSettings.tol)
     dense: bool = option("write an array in the shape of the input, not a CSR matrix", False)
 
@@ -92,16 +93,21 @@ class Encode(Coding):
         self._settings(CodingSettings)
 
     def needs(self, rows: "da.Array") -> "Needs":
-        from rpdask.operations.coding import atoms_of, coding_needs
+        from rpdask.operations.coding import coding_needs
 
-        stored = self.locate(self.dictionary)  # An earlier step may be yet to write it.
-        return coding_needs(*atoms_of(stored).shape) if stored.exists() else super().needs(rows)
+        is_stored = self.locate(self.dictionary).exists()  # An earlier step may be yet to write it.
+        return coding_needs(*self._atoms().shape) if is_stored else super().needs(rows)
+
+    def _atoms(self) -> Any:
+        from rpdask.operations.coding import atoms_of
+
+        return atoms_of(self.locate(self.dictionary), header=self.dictionary_header)
 
     def run(self, job: Job) -> Facts:
         from rpdask.coding.solvers import make_solver
         from rpdask.operations import coding
 
-        atoms, data = coding.atoms_of(self.locate(self.dictionary)), self.open()
+        atoms, data = self._atoms(), self.open()
         solver = make_solver(atoms, self._settings(CodingSettings))
         tally = coding.store_codes(job.output, data, solver, dense=self.dense, run=job.history())
         coded = max(1, tally.rows - tally.skipped)
