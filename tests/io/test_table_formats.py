@@ -284,7 +284,7 @@ def test_arrow_objects():
 
 
 @pytest.mark.parametrize("kind", [pa.list_, pa.large_list, lambda values: pa.list_(values, 4)])
-@pytest.mark.parametrize("fault", [None, [1, None, 3, 4], [1, 2]])
+@pytest.mark.parametrize("fault", [None, [1, None, 3, 4], [1, 2], [1, 2, 3, 4]])
 def test_mapped_vectors_in_short_batches(tmp_path, kind, fault):
     cells, expected, kind = ROWS.tolist(), ROWS.copy(), kind(pa.float32())
     is_cut = fault is None or len(fault) < 4
@@ -292,7 +292,9 @@ def test_mapped_vectors_in_short_batches(tmp_path, kind, fault):
     expected[33] = np.nan if is_cut else np.array(fault, float)
     table = pa.table({"e": pa.array(cells, kind)})
     with pa.ipc.new_stream(path := tmp_path / "t.arrow", table.schema) as file:
-        file.write_table(table, max_chunksize=7)
+        for batch in table.to_batches(7):
+            file.write(batch[:0])
+            file.write(batch)
     dataset = open_dataset(path, columns=["e"], keep=["e"])
     np.testing.assert_array_equal(dataset.rows, expected)
     assert dataset.extra.compute().equals(table)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, name_of_all
@@ -28,6 +27,38 @@ _WORTH_SKIPPING = 0.2
 
 
 @dataclass(frozen=True)
+class _Vectors:
+    """A column of equally long lists of floats. To read its bytes is quicker than to map them."""
+
+    kind: pa.DataType
+    width: int
+    # Where each batch's values start in the file.
+    places: list[int]
+
+    def add(self, batch: pa.Array, whole: pa.Buffer) -> bool:
+        """Note where the next batch stands, if it is of this kind."""
+        values, is_fixed = batch.values, hasattr(self.kind, "list_size") or not len(batch)
+        is_even = is_fixed or (np.diff(batch.offsets) == self.width).all()
+        is_tight = len(values) == len(batch) * self.width and not values.offset
+        self.places.extend(place := _places(values.buffers()[1:], whole) or [])
+        return bool(place and is_even and is_tight and not (batch.null_count or values.null_count))
+
+    def read(self, file: Any, starts: list[int], start: int, stop: int) -> pa.Array:
+        """`starts` are the rows at which the batches start."""
+        size, count = self.width * self.kind.value_type.byte_width, stop - start
+        buffer = pa.allocate_buffer(count * size)
+        for i in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
+            low, high = max(start, starts[i]), min(stop, starts[i + 1])
+            file.seek(self.places[i] + (low - starts[i]) * size)
+            room = memoryview(buffer)[(low - start) * size : (high - start) * size]
+            if file.readinto(room) < len(room):
+                raise ValueError("the file is truncated")
+        values = pa.Array.from_buffers(self.kind.value_type, count * self.width, [None, buffer])
+        vectors = pa.FixedSizeListArray.from_arrays(values, self.width)
+        return vectors if vectors.type == self.kind else vectors.cast(self.kind)
+
+
+@dataclass(frozen=True)
 class _File:
     location: Location
     # Each column's share of the bytes. Empty if values stand in a mapped file as they are.
@@ -38,13 +69,23 @@ class _File:
     offsets: list[int]
     # What keeps a temporary file alive. Nobody changes such a file, so views of it are safe.
     owner: Any
+    vectors: dict[str, _Vectors]
 
     def batches(self, names: list[str], rows: slice, length: int) -> Iterator[Any]:
+        if len(names) != 1 or not (vectors := self.vectors.get(names[0])):
+            yield from self._parsed(names, rows, length)
+            return
+        with Path(self.location.path).open("rb") as file:
+            for start in range(rows.start, rows.stop, length):
+                column = vectors.read(file, self.starts, start, min(start + length, rows.stop))
+                yield pa.Table.from_arrays([column], names)
+
+    def _parsed(self, names: list[str], rows: slice, length: int) -> Iterator[Any]:
         first, end = bisect_right(self.starts, rows.start) - 1, bisect_left(self.starts, rows.stop)
         wanted = set(names)
         fields = [i for i, name in enumerate(self.shares) if name in wanted]
         skipped = sum(share for name, share in self.shares.items() if name not in wanted)
-        with _opened(self.location) as (source, file):
+        with _opened(self.location) as source:
             chosen = fields if skipped > _WORTH_SKIPPING else None
             batches = islice(_batches(source, chosen, first, self.offsets), end - first)
             if self.shares:
@@ -55,50 +96,30 @@ class _File:
             table = table[rows.start - start : rows.stop - start]
             for start in range(0, len(table), length):
                 piece = table[start : start + length]
-                yield piece if self.owner else _loaded(piece, source, file)
+                # Views of the map would change or vanish with the file.
+                yield piece if self.owner else copied(piece)
 
 
 @contextmanager
-def _opened(location: Location) -> Iterator[tuple[Any, IO[bytes]]]:
+def _opened(location: Location) -> Iterator[Any]:
     """A local file is mapped, so that only the rows and columns that are used are read."""
-    with Path(location.path).open("rb") if location.local else location.open() as file:
+    with location.open() as file:
         # Arrow's own map would have the system load all of each batch that is looked at.
         if location.local:
-            yield pa.BufferReader(mmap(file.fileno(), 0, access=ACCESS_READ)), file
+            yield pa.BufferReader(mmap(file.fileno(), 0, access=ACCESS_READ))
         else:
-            yield pa.PythonFile(file, "r"), file
+            yield pa.PythonFile(file, "r")
 
 
-def _loaded(table: pa.Table, source: pa.BufferReader, file: Any) -> pa.Table:
-    """Apart from the map, whose views would change or vanish with the file.
-
-    Vectors are read from the file, which is quicker than to touch the pages of the map.
-    """
-    column, kind = table.column(0), table.schema.types[0]
-    is_plain = isinstance(kind, _LISTS) and pa.types.is_floating(kind.value_type)
-    if table.num_columns > 1 or not is_plain or column.null_count:
-        return copied(table)
-    values, width, size = pc.list_flatten(column), len(column[0]), kind.value_type.byte_width
-    is_even = hasattr(kind, "list_size") or (pc.list_value_length(column).to_numpy() == width).all()
-    chunks = list(filter(len, values.chunks))
-    places = _places([chunk.buffers()[1] for chunk in chunks], source)
-    if values.null_count or not (is_even and places):
-        return copied(table)
-    left = memoryview(buffer := pa.allocate_buffer(len(values) * size))
-    for chunk, place in zip(chunks, places, strict=True):
-        file.seek(place + chunk.offset * size)
-        left = left[file.readinto(left[: len(chunk) * size]) :]
-    if len(left):
-        raise ValueError("the file is truncated")
-    flat = pa.Array.from_buffers(kind.value_type, len(values), [None, buffer])
-    return pa.table([pa.FixedSizeListArray.from_arrays(flat, width)], schema=table.schema)
-
-
-def _places(buffers: list[pa.Buffer], source: pa.BufferReader) -> list[int] | None:
-    """Where buffers stand in a mapped file. None if one does not, as after it was decoded."""
+def _whole(source: pa.BufferReader) -> pa.Buffer:
     source.seek(0)
-    start, size = source.read_buffer(1).address, source.size()
-    places = [buffer.address - start for buffer in buffers]
+    return source.read_buffer(source.size())
+
+
+def _places(buffers: list[pa.Buffer | None], whole: pa.Buffer) -> list[int] | None:
+    """Where buffers stand in a mapped file. None if one does not, as after it was decoded."""
+    start, size = whole.address, whole.size
+    places = [buffer.address - start if buffer else 0 for buffer in buffers]
     return places if all(0 <= place < size for place in places) else None
 
 
@@ -123,14 +144,15 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
 
 
 def fragment_of(location: Location, owner: Any = None) -> Fragment:
-    with reading(location.name), _opened(location) as (source, _):
+    with reading(location.name), _opened(location) as source:
         is_file = isinstance(reader := _reader(source), pa.ipc.RecordBatchFileReader)
         runs, offsets = (_counts_in_file(source, reader), []) if is_file else _scan(source, 0)
         can_skip = is_file or bool(offsets)
         # From afar, every column that can be left out is worth it.
         whole = dict.fromkeys(reader.schema.names, 1.0)
         shares = _shares(source, can_skip) if location.local else whole
-    file = _File(location, shares, [0, *accumulate(runs)], offsets, owner)
+        vectors = {} if shares or owner or not sum(runs) else _vectors_in(source)
+    file = _File(location, shares, [0, *accumulate(runs)], offsets, owner, vectors)
     decoded = None if not shares else runs if can_skip else [sum(runs)]
     return Fragment(location.name, reader.schema, sum(runs), file.batches, decoded)
 
@@ -161,11 +183,25 @@ def _scan(source: Any, start: int, limit: int | None = None) -> tuple[list[int],
     return runs, offsets * can_skip
 
 
+def _vectors_in(source: pa.BufferReader) -> dict[str, _Vectors]:
+    first, whole = next(filter(len, _batches(source, None, 0, []))), _whole(source)
+    found = {
+        name: _Vectors(column.type, width, [])
+        for name, column in zip(first.column_names, first.columns, strict=True)
+        if isinstance(column.type, _LISTS) and pa.types.is_floating(column.type.value_type)
+        if first.column_names.count(name) == 1 and (width := len(column.values) // len(column))
+    }
+    for batch in _batches(source, None, 0, []):
+        if not (found := {name: v for name, v in found.items() if v.add(batch[name], whole)}):
+            break
+    return found
+
+
 def _shares(source: pa.BufferReader, can_skip: bool) -> dict[str, float]:
     """Each column's share of the first batch. Nothing if any row can be reached in place."""
     batch = next(filter(len, _batches(source, None, 0, [])), pa.record_batch([]))
-    buffers = [buffer for column in batch.columns for buffer in column.buffers() if buffer]
-    if can_skip and _places(buffers, source) is not None:
+    buffers = [buffer for column in batch.columns for buffer in column.buffers()]
+    if can_skip and _places(buffers, _whole(source)) is not None:
         return {}
     sizes = [column.get_total_buffer_size() + 1 for column in batch.columns]
     return dict(zip(batch.schema.names, np.divide(sizes, sum(sizes)).tolist(), strict=True))
