@@ -28,6 +28,13 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "dask", "pydantic", "fsspec", "yaml"} & set(loaded)
 
 
+def test_a_plain_job_loads_no_library_that_it_does_not_use():
+    modules = "jobs.runner", "operations.clustering", "results.clusters", "io.zarr.stores"
+    code = f"import sys, {', '.join(f'rpdask.{name}' for name in modules)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"ml_dtypes", "sklearn", "pandas", "bokeh"} & set(loaded)
+
+
 @pytest.mark.parametrize("command", [*STEPS, "run"])
 def test_every_command_has_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):

@@ -1,15 +1,22 @@
 """Number types that NumPy lacks, such as bfloat16. They become float32 a block at a time."""
 
+from typing import Any
+
 import dask.array as da
-import ml_dtypes
 import numpy as np
 
 # All that NumPy, h5py and Zarr v2 keep of bfloat16 when they store it.
 _TWO_BYTES = np.dtype("V2")
 
 
+def bfloat16() -> Any:
+    import ml_dtypes  # It takes as long to load as NumPy, Dask and numba together.
+
+    return ml_dtypes.bfloat16
+
+
 def widened_type(dtype: np.dtype) -> np.dtype:
-    is_narrow = dtype.type.__module__ == ml_dtypes.__name__ and "complex" not in dtype.name
+    is_narrow = dtype.type.__module__ == "ml_dtypes" and "complex" not in dtype.name
     return np.dtype(np.float32) if is_narrow or dtype == _TWO_BYTES else dtype
 
 
@@ -18,7 +25,7 @@ def is_real(dtype: np.dtype) -> bool:
 
 
 def widened(values: np.ndarray) -> np.ndarray:
-    values = values.view(ml_dtypes.bfloat16) if values.dtype == _TWO_BYTES else values
+    values = values.view(bfloat16()) if values.dtype == _TWO_BYTES else values
     return values.astype(widened_type(values.dtype), copy=False)
 
 
