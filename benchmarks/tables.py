@@ -2,7 +2,7 @@
 
 Both open a table of ids and vectors, and give the vectors as NumPy blocks. Ours also searches the
 ids for repeats, and has Dask schedule the pass. Some libraries take a second thread whatever they
-are told, and so does our reader of queries: "By CPU time" counts all threads. "Later passes" is
+are told, and so do we for queries and gzip: "By CPU time" counts all threads. "Later passes" is
 the ratio once the table is open.
 Memory is the peak growth of a fresh process that reads a quarter of the rows, and of one that reads
 all.
@@ -163,22 +163,21 @@ def run(read, source, path):
     read(source(path))
 
 
-def best_times(work, repeats=3):
-    """The least time by the clock and by the processor, after a run that warms the caches."""
+def best_times(works, rounds=4):
+    """Each one's least time by the clock and by the processor. They take turns, to share noise."""
 
-    def both():
+    def both(work):
         start = time.process_time()
         return timed(work)[0], time.process_time() - start
 
-    return np.min([both() for _ in range(1 + repeats)][1:], axis=0)
+    return np.min([list(map(both, works)) for _ in range(1 + rounds)][1:], axis=0)
 
 
 def speed(name, rows, path):
     _, write, source, read = FORMS[name]
     write(path, rows)
-    ways = (read, read_with_rpdask)
-    theirs, ours = (best_times(partial(run, way, source, path)) for way in ways)
-    again = best_times(partial(read_with_rpdask, open_array(source(path))))
+    theirs, ours = best_times([partial(run, w, source, path) for w in (read, read_with_rpdask)])
+    (again,) = best_times([partial(read_with_rpdask, open_array(source(path)))], 2)
     speeds = (len(rows) * WIDTH * 4 / 1e6 / seconds for seconds in (theirs[0], ours[0]))
     return *speeds, *(f"{ratio:.0%}" for ratio in (*theirs / ours, theirs[0] / again[0]))
 

@@ -49,7 +49,8 @@ def _vecs_part(file: Location, dtype: np.dtype) -> Part:
 def _values(records: RawArray, width: int, rows: slice) -> np.ndarray:
     block = records(rows)
     prefix = block.shape[1] - width
-    lengths = block[:, :prefix].view("<i4")[:, 0]
+    # To gather them is quicker than to compare them where they stand.
+    lengths = block[:, :prefix].view("<i4")[:, 0].copy()
     if len(wrong := np.flatnonzero(lengths != width)):
         raise ValueError(f"row {rows.start + wrong[0]} has {lengths[wrong[0]]} values, not {width}")
     return block[:, prefix:]

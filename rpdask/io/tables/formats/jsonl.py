@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -79,10 +80,19 @@ def _needed(options: ReadOptions, table: pa.Table) -> pa.Table:
 def _tables(lines: Lines, options: ReadOptions) -> Iterator[pa.Table]:
     with reading(lines.file.name):
         above = 0
-        for data in lines.blocks():
+        for data in _ahead(lines.blocks()):
             if data and not data.isspace():
                 yield _table(data.removeprefix(b"\xef\xbb\xbf"), options, lines, above)
             above += data.count(b"\n")
+
+
+def _ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The next block is decompressed while this one is parsed."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
 
 
 def _table(data: bytes, options: ReadOptions, lines: Lines, above: int) -> pa.Table:
