@@ -38,11 +38,8 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
     sizes = Sizes.of(rows, [settings])
     n, d, k = sizes.n, sizes.d, min(sizes.k, sizes.n)
     height = max(rows.chunks[0])
-    values = (
-        height * d
-        if isinstance(meta_from_array(rows), np.ndarray)
-        else min(height * d, _SPARSE_BLOCK)
-    )
+    is_dense = isinstance(meta_from_array(rows), np.ndarray)
+    values = height * d if is_dense else min(height * d, _SPARSE_BLOCK)
     table = 8 * sizes.projections * sizes.slots
     block = 2 * values * rows.dtype.itemsize + 12 * height + table
     block += bool(settings.scale) * values * max(4, rows.dtype.itemsize)
@@ -58,9 +55,8 @@ def worker_bytes(rows: da.Array, settings: Settings, threads: int) -> int:
         # The sample lies on all the workers, which spill it. Each holds the centres in three forms.
         # A run's blocks wait for their sums to be added up, and the means are made of all the sums.
         sums = 8 * max((FAN_IN + threads) * min(k * d, values), 3 * k * d)
-        largest = 3 * 4 * k * d + max(
-            sums, 3 * threads * sample // min(sizes.cells, MOST_CELL_TASKS)
-        )
+        searched = 3 * threads * sample // min(sizes.cells, MOST_CELL_TASKS)
+        largest = 3 * 4 * k * d + max(sums, searched)
     else:
         whole = min(n, sizes.whole_sample[0] * 5 // 4) * (4 * d + extras)
         pilot = 6 * 4 * len(sizes.pilot_rows) * d

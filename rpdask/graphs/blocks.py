@@ -1,7 +1,7 @@
 """Lazy passes over row blocks: one task a block, and a tree that merges what they return."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from operator import getitem
 from typing import Any
 from uuid import uuid4
@@ -84,38 +84,21 @@ def tree_reduce(
     The result is a 0-d object array: `.item()` of its computed value is what `finish` returned.
     With `only`, the other blocks are never computed.
     """
-    keys = list(flatten(partials.__dask_keys__()))
-    keys = keys if only is None else [keys[i] for i in only]
-    top = f"{name}-{uuid4().hex}"
-    tasks, (root,) = _merges(name, keys, combine, 1)
-    tasks[(top,)] = Task((top,), _finish, finish, TaskRef(root), *map(_reference, finish_args))
-    return _boxed_result(top, tasks, partials, *finish_args)
+    tasks = _Tasks(name, partials, *finish_args)
+    parts = tasks.blocks if only is None else [tasks.blocks[i] for i in only]
+    return tasks.result(finish, *tasks.merged(parts, combine, 1), *tasks.args[1:])
 
 
 def merged_runs(
     name: str, partials: da.Array, combine: Callable[[list[Any]], Any], most: int | None = None
 ) -> da.Array:
     """The lower levels of `tree_reduce`: `most` blocks or fewer, each from `combine`."""
-    keys, layer = list(flatten(partials.__dask_keys__())), f"{name}-{uuid4().hex}"
-    tasks, roots = _merges(name, keys, combine, (most or len(keys)) * FAN_IN)
-    groups = np.array_split(np.arange(len(roots)), min(most or len(roots), len(roots)))
-    for i, group in enumerate(groups):
-        key = layer, i, 0
-        tasks[key] = Task(key, combine, List(*(TaskRef(roots[j]) for j in group)))
-    graph = _graph(layer, tasks, partials)
-    return da.Array(graph, layer, ((1,) * len(groups), (1,)), meta=np.empty((0, 0), object))
-
-
-def _merges(
-    name: str, keys: list[Any], combine: Callable[[list[Any]], Any], most: int
-) -> tuple[dict[Any, Task], list[Any]]:
-    layer, tasks = f"{name}-merge-{uuid4().hex}", dict[Any, Task]()
-    while len(keys) > most:
-        groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
-        keys = [(layer, len(tasks) + i) for i in range(len(groups))]
-        for key, group in zip(keys, groups, strict=True):
-            tasks[key] = Task(key, combine, List(*map(TaskRef, group)))
-    return tasks, keys
+    tasks, most = _Tasks(name, partials), most or partials.npartitions
+    roots = tasks.merged(tasks.blocks, combine, most * FAN_IN)
+    runs = np.array_split(np.arange(len(roots)), min(most, len(roots)))
+    for i, run in enumerate(runs):
+        tasks.add("", (i, 0), combine, List(*(roots[j] for j in run)))
+    return tasks.array(((1,) * len(runs), (1,)))
 
 
 def shuffled(
@@ -128,11 +111,10 @@ def shuffled(
 ) -> da.Array:
     """`split(block, *args)` cuts each block into `count` pieces, and `gather(pieces, *args)` takes
     the pieces of one number, in row order. The list of its results, as a 0-d object array."""
-    cut = _Cut(name, partials, split, count, *args)
-    gathered = (
-        cut.add("gather", (j,), gather, List(*own), *cut.args) for j, own in enumerate(cut.pieces)
-    )
-    return cut.result(None, list(gathered))
+    tasks = _Tasks(name, partials, *args)
+    pieces, given = enumerate(tasks.pieces(split, count)), tasks.args[1:]
+    results = [tasks.add("gather", (j,), gather, List(*own), *given) for j, own in pieces]
+    return tasks.result(None, List(*results))
 
 
 def reduce_in_bands(
@@ -146,36 +128,12 @@ def reduce_in_bands(
 
     `split` cuts each block into `count` bands, and each band is added to its running total.
     """
-    cut, totals = _Cut(name, partials, split, count), []
-    for j, (total, *pieces) in enumerate(cut.pieces):
+    tasks, totals = _Tasks(name, partials), []
+    for j, (total, *pieces) in enumerate(tasks.pieces(split, count)):
         for i in range(0, len(pieces), _ADDED):
-            total = cut.add("merge", (i, j), combine, List(total, *pieces[i : i + _ADDED]))
+            total = tasks.add("merge", (i, j), combine, List(total, *pieces[i : i + _ADDED]))
         totals.append(total)
-    return cut.result(combine, totals)
-
-
-class _Cut:
-    """A graph that begins by cutting every block. pieces[j][i] is piece j of block i."""
-
-    def __init__(self, name: str, partials: da.Array, split: Any, count: int, *args: Any) -> None:
-        self._name, self._token, self._inputs = name, uuid4().hex, (partials, *args)
-        self.args, self._tasks = list(map(_reference, args)), dict[Any, Task]()
-        blocks = enumerate(flatten(partials.__dask_keys__()))
-        cut = [self.add("split", (i, 0), split, TaskRef(key), *self.args) for i, key in blocks]
-        self.pieces = [
-            [self.add("piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
-            for j in range(count)
-        ]
-
-    def add(self, step: str, place: tuple[int, ...], function: Any, *inputs: Any) -> TaskRef:
-        key: Any = f"{self._name}-{step}-{self._token}", *place
-        self._tasks[key] = Task(key, function, *inputs)
-        return TaskRef(key)
-
-    def result(self, finish: Any, parts: list[TaskRef]) -> da.Array:
-        top = (f"{self._name}-{self._token}",)
-        tasks = self._tasks | {top: Task(top, _finish, finish, List(*parts))}
-        return _boxed_result(top[0], tasks, *self._inputs)
+    return tasks.result(combine, List(*totals))
 
 
 def lone_task(name: str, function: Callable[..., Any], *args: Any) -> da.Array:
@@ -183,9 +141,8 @@ def lone_task(name: str, function: Callable[..., Any], *args: Any) -> da.Array:
 
     Such arrays among `args`, and `shared` constants, arrive as what they hold.
     """
-    key = (f"{name}-{uuid4().hex}",)
-    task = Task(key, _with_threads, host_threads(), _finish, function, *map(_reference, args))
-    return _boxed_result(key[0], {key: task}, *args)
+    tasks = _Tasks(name, *args)
+    return tasks.result(partial(_with_threads, host_threads(), function), *tasks.args)
 
 
 def call(
@@ -195,26 +152,59 @@ def call(
 
     It runs beside a kept result of the same `place`, which by default is its first lazy argument's.
     """
-    layer = f"{name}-{uuid4().hex}"
     if place is None:
         place = next(arg for arg in args if isinstance(arg, Delayed)).key[1]
-    task = Task((layer, place), _with_threads, cores, function, *map(_reference, args))
-    return Delayed(task.key, _graph(layer, {task.key: task}, *args), layer=layer)
+    tasks = _Tasks(name, *args)
+    task = tasks.add("", (place,), _with_threads, cores, function, *tasks.args)
+    return Delayed(task.key, tasks.graph(), layer=tasks.layer)
+
+
+class _Tasks:
+    """A layer in the making. In its tasks, `args` are the inputs, and `blocks` the first's."""
+
+    def __init__(self, name: str, *inputs: Any) -> None:
+        self._name, self._token, self._tasks = name, uuid4().hex, dict[Any, Task]()
+        self.layer, self.args = f"{name}-{self._token}", list(map(_reference, inputs))
+        self._lazy: list[Any] = [each for each in inputs if isinstance(each, da.Array | Delayed)]
+
+    @cached_property
+    def blocks(self) -> list[TaskRef]:
+        return list(map(TaskRef, flatten(self._lazy[0].__dask_keys__())))
+
+    def add(self, step: str, place: tuple[Any, ...], function: Any, *args: Any) -> TaskRef:
+        """With no `step`, the task gives a block of the layer's own."""
+        key: Any = f"{self._name}-{step}-{self._token}" if step else self.layer, *place
+        self._tasks[key] = Task(key, function, *args)
+        return TaskRef(key)
+
+    def merged(self, parts: list[TaskRef], combine: Any, most: int) -> list[TaskRef]:
+        while len(parts) > most:
+            groups = (List(*parts[i : i + FAN_IN]) for i in range(0, len(parts), FAN_IN))
+            parts = [self.add("merge", (len(self._tasks),), combine, each) for each in groups]
+        return parts
+
+    def pieces(self, split: Any, count: int) -> Iterator[list[TaskRef]]:
+        """For each number below `count`, that piece of every block."""
+        given, blocks = self.args[1:], enumerate(self.blocks)
+        cut = [self.add("split", (i, 0), split, block, *given) for i, block in blocks]
+        for j in range(count):
+            yield [self.add("piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
+
+    def result(self, finish: Any, *args: Any) -> da.Array:
+        self.add("", (), _finish, finish, *args)
+        return self.array(())
+
+    def array(self, chunks: tuple[Any, ...]) -> da.Array:
+        return da.Array(self.graph(), self.layer, chunks, meta=np.empty((0,) * len(chunks), object))
+
+    def graph(self) -> HighLevelGraph:
+        return HighLevelGraph.from_collections(self.layer, self._tasks, dependencies=self._lazy)
 
 
 def _reference(arg: Any) -> Any:
     if isinstance(arg, da.Array):
         return Task(None, np.ndarray.item, TaskRef((arg.name,)))
     return TaskRef(arg.key) if isinstance(arg, Delayed) else arg
-
-
-def _boxed_result(name: str, tasks: dict[Any, Task], *args: Any) -> da.Array:
-    return da.Array(_graph(name, tasks, *args), name, (), meta=np.empty((), object))
-
-
-def _graph(name: str, tasks: dict[Any, Task], *args: Any) -> HighLevelGraph:
-    inputs: list[Any] = [arg for arg in args if isinstance(arg, da.Array | Delayed)]
-    return HighLevelGraph.from_collections(name, tasks, dependencies=inputs)
 
 
 def _with_threads(count: int, function: Callable[..., Any], *args: Any) -> Any:
