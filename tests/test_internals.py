@@ -31,7 +31,6 @@ DOCUMENTED = {
     "distributed",
     "distributed.comm.get_address_host",
     "numba",
-    "numba.core.cgutils",
     "numba.core.event",
     "numba.extending",
 }

@@ -10,6 +10,7 @@ from typing import Any
 import locket
 import numba
 import numpy as np
+from numba.core import cgutils as cgutils
 from numba.core import codegen, config
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock

@@ -11,8 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 from numba.extending import models, overload, register_model
+
+from rpdask.kernels.jit import cgutils
 
 # Untyped, or mypy would count the typing context among the arguments of each call.
 intrinsic: Any = extending.intrinsic

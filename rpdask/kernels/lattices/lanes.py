@@ -11,9 +11,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from rpdask.kernels.jit import VECTOR
+from rpdask.kernels.jit import VECTOR, cgutils
 from rpdask.kernels.lanes import call_llvm, repeat
 
 FLOAT32 = ir.VectorType(ir.FloatType(), VECTOR)
