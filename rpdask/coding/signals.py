@@ -11,18 +11,20 @@ from rpdask.coding.settings import CodingSettings
 from rpdask.nearest.sparse import dense
 
 _STRICT = CodingSettings()
+# Past this, float64 cannot hold a sum of squares. Rasters mark nodata with -1.8e308.
+LARGEST = np.float64(1e150)
 
 
 def invalid_rows(block: Any, start: int = 0, settings: CodingSettings = _STRICT) -> np.ndarray:
     """Mark the rows to skip, or refuse the first. The block starts at row `start` of the input."""
     values = block.data if sparse.issparse(block) else block
-    bad = np.isinf(values) if settings.nan_is_missing else ~np.isfinite(values)
+    bad = abs(values) > LARGEST if settings.nan_is_missing else ~(abs(values) <= LARGEST)
     if sparse.issparse(block):
         invalid = np.diff(np.searchsorted(np.flatnonzero(bad), block.indptr)) > 0
     else:
         invalid = bad.any(axis=1)
     if settings.on_invalid == "raise" and invalid.any():
-        raise ValueError(f"row {start + invalid.argmax()} holds NaN or inf")
+        raise ValueError(f"row {start + invalid.argmax()} holds NaN or inf, or a value past 1e150")
     return invalid
 
 

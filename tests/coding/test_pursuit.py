@@ -3,6 +3,7 @@ import pytest
 from sklearn.decomposition import sparse_encode
 from sklearn.linear_model import orthogonal_mp
 
+from rpdask import SparseCoder
 from rpdask.coding.settings import CodingSettings
 from rpdask.coding.solvers import make_solver
 from tests.coding.reference import as_float64, problem, unit
@@ -123,3 +124,12 @@ def test_scans_of_many_atoms(n_atoms):
     atoms, signals = problem(n_atoms, 40, rows=5)
     expected = orthogonal_mp(atoms.T, signals.T, n_nonzero_coefs=30).T
     np.testing.assert_allclose(solve(atoms, signals, n_nonzero=30).toarray(), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{"algorithm": "omp"}, {"alpha": 0.1}])
+def test_a_row_whose_squares_overflow_is_invalid(options):
+    atoms, rows = np.eye(3), np.array([[1.0, 0, 0], [1, -1.7e308, 0]])
+    with pytest.raises(ValueError, match="row 1 "):
+        SparseCoder(atoms, **options).transform(rows)
+    codes = SparseCoder(atoms, on_invalid="skip", dense=True, **options).transform(rows)
+    assert codes[0, 0] > 0.8 and np.isnan(codes[1]).all()

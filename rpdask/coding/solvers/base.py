@@ -10,7 +10,7 @@ import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.settings import CodingSettings
-from rpdask.coding.signals import invalid_rows
+from rpdask.coding.signals import LARGEST, invalid_rows
 from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
 from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import each, process_threads, threads
@@ -152,7 +152,7 @@ class Solver(ABC):
 
     def _solve_tile(self, methods: list[Method], tile: Rows) -> Codes:
         signals, dtype = dense(tile[0]), code_dtype(tile[0].dtype)
-        if np.isfinite(signals).all():
+        if signals.min(initial=0) >= -LARGEST and signals.max(initial=0) <= LARGEST:
             codes = self._in_turn(methods, signals)
         else:
             codes = self._with_holes(methods, signals, tile[1])
