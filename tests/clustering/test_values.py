@@ -229,3 +229,10 @@ def test_wide_sparse_rows_cluster_as_their_dense_twin(n, metric):
         assert model.inertia_ / n == pytest.approx(
             mean_squared_error(dense, model.cluster_centers_)
         )
+
+
+def test_sums_that_overflow_are_refused():
+    rows = np.random.default_rng(0).normal(size=(400, 3))
+    rows[:60] = np.finfo(np.float64).min
+    with pytest.raises(ValueError, match="nodata"):
+        RPHash(3).fit(rows)

@@ -60,6 +60,8 @@ def _clusters(
     elif assigner.is_sketch(found):
         targets = targets @ plan.basis
     scaler, (masses, squared_weights, squares) = plan.scaler.on(columns), sums.totals.T
+    if not np.isfinite([means.min(initial=0), means.max(initial=0)]).all():
+        raise ValueError("the rows' sum overflows float64; if such values mark gaps, set nodata")
     means, owners = means / masses[:, None], sums.groups % k
     shifts = np.concatenate(
         [
