@@ -10,12 +10,11 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 from uuid import uuid4
 from zipfile import BadZipFile
 
@@ -44,40 +43,25 @@ _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 Arrays = dict[str, np.ndarray]
 
 
-class Checkpoint(MutableMapping[str, Arrays]):
+class Checkpoint:
     """Finished passes of a fit, as .npz files. One that was cut off counts as absent."""
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
 
-    def _file(self, name: str) -> Location:
-        return self._folder / f"{quote(name, safe='')}.npz"
-
-    def __getitem__(self, name: str) -> Arrays:
+    def get(self, name: str) -> Arrays | None:
         try:
-            with np.lib.npyio.NpzFile(io.BytesIO(self._file(name).read())) as arrays:
+            with np.lib.npyio.NpzFile(io.BytesIO((self._folder / f"{name}.npz").read())) as arrays:
                 return dict(arrays)
         except (FileNotFoundError, BadZipFile):
-            raise KeyError(name) from None
+            return None
 
     def __setitem__(self, name: str, arrays: Arrays) -> None:
         if any(np.asarray(array).dtype.hasobject for array in arrays.values()):
             raise TypeError(f"checkpoint {name!r} holds objects, which only pickle could store")
         self._folder.make_folder()
-        with self._file(name).open("wb") as file:
+        with (self._folder / f"{name}.npz").open("wb") as file:
             np.savez(file, **arrays)  # type: ignore[arg-type]
-
-    def __delitem__(self, name: str) -> None:
-        if not self._file(name).exists():
-            raise KeyError(name)
-        self._file(name).remove()
-
-    def __iter__(self) -> Iterator[str]:
-        names = (unquote(file.basename.removesuffix(".npz")) for file in self._folder.children())
-        return (name for name in names if name in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
 
 
 @dataclass(frozen=True)

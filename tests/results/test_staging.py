@@ -115,13 +115,14 @@ def test_a_run_that_lost_its_work_folder_publishes_nothing(out):
 
 def test_checkpoints_outlive_an_interruption_only(out):
     with pytest.raises(KeyboardInterrupt), claim(out) as output:
-        output.checkpoint("abc")["sketch/1"] = {"sums": NEW}
+        output.checkpoint("abc")["sketch"] = {"sums": NEW}
         output.checkpoint("abc")["cut off"] = {"sums": NEW}
-        os.truncate(output.checkpoint("abc")._file("cut off").path, 200)
+        os.truncate((output.work / "passes-abc/cut off.npz").path, 200)
         raise KeyboardInterrupt
     with claim(out) as output:
-        assert list(output.checkpoint("abc")) == ["sketch/1"] and not output.checkpoint("other")
-        np.testing.assert_array_equal(output.checkpoint("abc")["sketch/1"]["sums"], NEW)
+        assert output.checkpoint("abc").get("cut off") is None
+        assert output.checkpoint("other").get("sketch") is None
+        np.testing.assert_array_equal(output.checkpoint("abc").get("sketch")["sums"], NEW)
         with pytest.raises(TypeError, match="pickle"):
             output.checkpoint("abc")["objects"] = {"sums": np.array([{}])}
     assert not os.listdir(out.parent)
@@ -158,7 +159,7 @@ def test_a_killed_run_keeps_the_earlier_result_and_its_checkpoints(out):
             run.kill()
     assert snapshot(out) == before
     with claim(out, overwrite=True) as output:
-        assert list(output.checkpoint("key")) == ["pilot"]
+        assert list(output.checkpoint("key").get("pilot")) == ["mean"]
         write_rows(output, NEW)
     np.testing.assert_array_equal(open_array(out), NEW)
     assert os.listdir(out.parent) == ["out.zarr"]

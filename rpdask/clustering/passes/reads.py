@@ -1,6 +1,6 @@
 """The reads of a fit, in order: two, and more only where a check finds them wanting."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from rpdask.graphs.events import emit
 from rpdask.graphs.run import compute, persist
 from rpdask.hashing.counts import Counts, densities
 
-Checkpoint = MutableMapping[str, dict[str, np.ndarray]]
+# Dicts of arrays by name, as a dict or a folder keeps them.
+Checkpoint = Any
 
 # A fit goes on while labelling again would save this share of the error; with few rounds or many
 # clusters, the second.
@@ -214,12 +215,13 @@ class Reads:
         repeat = self.done.count(phase) or ""
         names = [f"{phase}{repeat}-{i}" for i in range(count)]
         self.done.append(phase)
-        if self.checkpoint is not None and all(name in self.checkpoint for name in names):
+        if self.checkpoint is None:
+            return read()
+        if all(found := [self.checkpoint.get(name) for name in names]):
             emit("resumed", passes=[phase])
-            return [kind(**self.checkpoint[name]) for name in names]
-        results = read()
-        if self.checkpoint is not None:
-            self.checkpoint.update(zip(names, map(vars, results), strict=True))
+            return [kind(**arrays) for arrays in found]
+        for name, result in zip(names, results := read(), strict=True):
+            self.checkpoint[name] = vars(result)
         return results
 
 

@@ -6,7 +6,7 @@ are imported there, so that --help stays quick.
 
 import hashlib
 import json
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import PurePath
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rpdask.io.fingerprints import Fingerprint
     from rpdask.io.location import Location
     from rpdask.operations.running import Needs
-    from rpdask.results.staging import Output
+    from rpdask.results.staging import Checkpoint, Output
 
 # What a step's summary says.
 Facts = dict[str, Any]
@@ -36,7 +36,7 @@ class Job:
 
     # Claimed, so that no other run writes them.
     outputs: list["Output"]
-    checkpoint: MutableMapping[str, Any]
+    checkpoint: "Checkpoint"
     # What a result keeps of the run so far.
     history: Callable[[], Facts]
 
