@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from rpdask.graphs.executor import each
+
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -30,8 +32,9 @@ class Codes(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         values, indices, _, objectives, gaps = zip(*parts, strict=True)
-        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
-        return cls(*map(np.concatenate, (values, indices, [starts], objectives, gaps)))
+        before = np.cumsum([0, *map(len, values[:-1])])
+        starts = [[0], *(part.starts[1:] + at for part, at in zip(parts, before, strict=True))]
+        return cls(*each(np.concatenate, (values, indices, starts, objectives, gaps)))
 
     def matrix(self, n_atoms: int) -> Any:
         shape = len(self.gaps), n_atoms
