@@ -1,10 +1,13 @@
 """What a column of text adds to a run, and what the report of many clusters takes.
 
-A run goes from a Parquet file of vectors and texts to a Zarr result, in this process. Its words
-follow Zipf's law. The reports are of uniform random centres, whose neighbours are hardest to find.
+A run goes from a Parquet file of vectors and texts to a Zarr result: in this process, with its
+imports done, and as a whole command. Its words follow Zipf's law.
+The reports are of uniform random centres, whose neighbours are hardest to find.
 """
 
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import chdir
@@ -46,13 +49,23 @@ def with_text(shrink: int, clock: Callable[[], float]) -> Iterator[list[Any]]:
     for rows, words, k in RUNS:
         write_input(rows // shrink, words, k)
         command = f"cluster in.parquet --columns e -k {k} -o out.zarr --overwrite --quiet".split()
-        seconds = np.empty((1 + REPEATS, 2))
-        for repeat, has_text in np.ndindex(seconds.shape):
-            start = clock()
-            assert run(command + ["--text-column", "text"] * has_text) == 0
-            seconds[repeat, has_text] = clock() - start
-        plain, described = seconds[1:].min(axis=0)
-        yield [rows // shrink, words, k, plain, described, described / plain]
+        whole = seconds_of(command, as_command, time.perf_counter)
+        yield [rows // shrink, words, k, *seconds_of(command, run, clock), *whole]
+
+
+def as_command(arguments: list[str]) -> int:
+    return subprocess.call([sys.executable, "-m", "rpdask", *arguments])
+
+
+def seconds_of(command: list[str], runner: Callable, clock: Callable[[], float]) -> list[float]:
+    """Without the text and with it, in turns; and their ratio."""
+    seconds = np.empty((1 + REPEATS, 2))
+    for repeat, has_text in np.ndindex(seconds.shape):
+        start = clock()
+        assert runner(command + ["--text-column", "text"] * has_text) == 0
+        seconds[repeat, has_text] = clock() - start
+    plain, described = seconds[1:].min(axis=0)
+    return [plain, described, described / plain]
 
 
 def reports(ks: list[int], clock: Callable[[], float]) -> Iterator[list[Any]]:
@@ -76,6 +89,7 @@ def main() -> None:
     print(hardware(), end="\n\n")
     with TemporaryDirectory() as folder, chdir(folder):
         header = ["rows", "words a text", "k", "without text, s", "with, s", "ratio"]
+        header += ["as a command, s", "with, s", "ratio"]
         print_table(header, with_text(50 if options.quick else 1, clock))
         if ks := [100] if options.quick else options.k:
             print_table(["k", "report, s", "MB"], reports(ks, clock))
