@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 Graph = dict[Key, Any]
 AnyTask = TypeVar("AnyTask", bound=Task)
 
+# The parts of a fused task that are surely within Python's limit on recursion.
+_DEEPEST = 200
+
 
 def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
     """Optimise the collections together, so that they share their reads whatever their types."""
@@ -90,7 +93,24 @@ def is_own_block(block: Any, key: Any) -> bool:
 
 def recast(task: Task, kind: type[AnyTask]) -> AnyTask:
     """The same task as a subclass: Dask has no hook that runs around a task on its thread."""
-    return kind(task.key, task.func, *task.args, _data_producer=task.data_producer, **task.kwargs)
+    is_short = task.has_subgraph() and len(task.args[0]) <= _DEEPEST
+    function = _run_fused if is_short else task.func
+    return kind(task.key, function, *task.args, _data_producer=task.data_producer, **task.kwargs)
+
+
+def _run_fused(tasks: Graph, last: Key, inputs: Sequence[Key], *values: Any) -> Any:
+    """Dask ranks the parts of a fused task on every call, for a tenth of an uncompressed read."""
+    readers = Counter(chain.from_iterable(task.dependencies for task in tasks.values()))
+    return _result(last, tasks, dict(zip(inputs, values, strict=True)), readers)
+
+
+def _result(key: Key, tasks: Graph, done: Graph, readers: Counter[Key]) -> Any:
+    """It is kept only for as long as it has readers."""
+    if key not in done:
+        needed = {each: _result(each, tasks, done, readers) for each in tasks[key].dependencies}
+        done[key] = tasks[key](needed)
+    readers[key] -= 1
+    return done[key] if readers[key] > 0 else done.pop(key)
 
 
 def wait_for_all(client: "Client", futures: list[Any]) -> None:
