@@ -3,17 +3,18 @@
 Both open a table of ids and vectors, and give the vectors as NumPy blocks. Ours also searches the
 ids for repeats, and has Dask schedule the pass. Some libraries take a second thread whatever they
 are told, and so do we for queries and gzip: "By CPU time" counts all threads. "Later passes" is
-the ratio once the table is open.
+the ratio once the table is open. With --all-cores, both sides have every core.
 Memory is the peak growth of a fresh process that reads a quarter of the rows, and of one that reads
 all.
 """
 
 import os
+import sys
 
 # Before the libraries start their pools.
-os.environ.update(
-    POLARS_MAX_THREADS="1", LANCE_CPU_THREADS="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1"
-)
+os.environ.update(HF_DATASETS_DISABLE_PROGRESS_BARS="1")
+if "--all-cores" not in sys.argv:
+    os.environ.update(POLARS_MAX_THREADS="1", LANCE_CPU_THREADS="1")
 
 import gzip
 import resource
@@ -42,6 +43,7 @@ from rpdask.graphs.run import compute
 from rpdask.io import open_array
 from rpdask.io.chunking import block_rows
 
+ALL_CORES = "--all-cores" in sys.argv
 WIDTH = 128
 BLOCK = block_rows(WIDTH)
 # Text is many times slower to read, so it gets this share of the rows.
@@ -57,7 +59,7 @@ def to_numpy(batches):
 
 def read_arrow(path):
     with pa.OSFile(path) as file:
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=ALL_CORES))
         to_numpy(map(reader.get_batch, range(reader.num_record_batches)))
 
 
@@ -77,11 +79,11 @@ def write_text(path, table):
 
 
 def read_json(path):
-    to_numpy(json.open_json(path, json.ReadOptions(use_threads=False, block_size=2**24)))
+    to_numpy(json.open_json(path, json.ReadOptions(use_threads=ALL_CORES, block_size=2**24)))
 
 
 def read_csv(path):
-    for batch in csv.open_csv(path, csv.ReadOptions(use_threads=False, block_size=2**24)):
+    for batch in csv.open_csv(path, csv.ReadOptions(use_threads=ALL_CORES, block_size=2**24)):
         batch.drop_columns("id").to_tensor().to_numpy()
 
 
@@ -101,8 +103,12 @@ def shuffled(path):
     return datasets.load_from_disk(path).shuffle(seed=0, keep_in_memory=True)
 
 
+def read_polars(frame):
+    to_numpy(batch.to_arrow() for batch in frame.collect_batches())
+
+
 def query(path):
-    connection = duckdb.connect(config={"threads": 1})
+    connection = duckdb.connect(config={} if ALL_CORES else {"threads": 1})
     connection.sql("set enable_progress_bar = false")
     return connection.read_parquet(path)
 
@@ -133,18 +139,19 @@ FORMS = {
         lambda p: to_numpy(lance.dataset(p).to_batches(["e"], batch_size=BLOCK)),
     ),
     "Delta Lake": ("", deltalake.write_deltalake, str, read_delta),
-    "polars, lazy": (
+    "polars, lazy": (".parquet", write_parquet, pl.scan_parquet, read_polars),
+    "polars, lazy, of its own file": (
         ".parquet",
-        write_parquet,
+        lambda p, t: pl.from_arrow(t).write_parquet(p),
         pl.scan_parquet,
-        lambda f: to_numpy(b.to_arrow() for b in f.collect_batches()),
+        read_polars,
     ),
     "DuckDB": (".parquet", write_parquet, query, lambda r: to_numpy(r.to_arrow_reader(BLOCK))),
 }
 
 
 def read_with_rpdask(source, visit=lambda start, block: np.zeros(1)):
-    with dask.config.set(scheduler="synchronous"):
+    with dask.config.set(scheduler="threads" if ALL_CORES else "synchronous"):
         visits = tree_reduce("visit", map_rows("visit", visit, open_array(source)), np.concatenate)
         compute("read", visits)
 
@@ -203,13 +210,15 @@ def main():
     parser.add_argument("--forms", nargs="+", default=list(FORMS), choices=FORMS, metavar="FORM")
     parser.add_argument("--blocks", type=int, default=32, help="the data's size, in 16 MiB blocks")
     parser.add_argument("--memory", action="store_true", help="measure memory, and not speed")
+    parser.add_argument("--all-cores", action="store_true", help="in place of one thread")
     args = parser.parse_args()
     count = 4096 if args.quick else args.blocks * BLOCK
     values = np.random.default_rng(0).standard_normal(count * WIDTH, np.float32)
     table = pa.table(
         {"id": np.arange(count), "e": pa.FixedSizeListArray.from_arrays(values, WIDTH)}
     )
-    pa.set_cpu_count(1)
+    if not args.all_cores:
+        pa.set_cpu_count(1)
     print(f"{count:,} x {WIDTH} float32 on {hardware()}\n")
     if args.memory:
         get_context("forkserver").set_forkserver_preload(["datasets", "rpdask.io.opening"])

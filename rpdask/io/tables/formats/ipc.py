@@ -16,6 +16,7 @@ from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
 from rpdask.io.parts import reading
+from rpdask.io.tables import ids
 from rpdask.io.tables.fragments import Fragment, Fragments
 from rpdask.io.tables.kept import copied
 
@@ -27,25 +28,28 @@ _WORTH_SKIPPING = 0.2
 
 
 @dataclass(frozen=True)
-class _Vectors:
-    """A column of equally long lists of floats. To read its bytes is quicker than to map them."""
+class _Flat:
+    """A column of ids, or of equally long lists, whose bytes are quicker to read than to map."""
 
     kind: pa.DataType
+    # 0 for ids.
     width: int
     # Where each batch's values start in the file.
     places: list[int]
 
     def add(self, batch: pa.Array, whole: pa.Buffer) -> bool:
         """Note where the next batch stands, if it is of this kind."""
-        values, is_fixed = batch.values, hasattr(self.kind, "list_size") or not len(batch)
+        values = batch.values if self.width else batch
+        is_fixed = not self.width or hasattr(self.kind, "list_size") or not len(batch)
         is_even = is_fixed or (np.diff(batch.offsets) == self.width).all()
-        is_tight = len(values) == len(batch) * self.width and not values.offset
+        is_tight = len(values) == len(batch) * (self.width or 1) and not values.offset
         self.places.extend(place := _places(values.buffers()[1:], whole) or [])
         return bool(place and is_even and is_tight and not (batch.null_count or values.null_count))
 
     def read(self, file: Any, starts: list[int], start: int, stop: int) -> pa.Array:
         """`starts` are the rows at which the batches start."""
-        size, count = self.width * self.kind.value_type.byte_width, stop - start
+        kind, width = (self.kind.value_type, self.width) if self.width else (self.kind, 1)
+        size, count = width * kind.byte_width, stop - start
         buffer = pa.allocate_buffer(count * size)
         for i in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
             low, high = max(start, starts[i]), min(stop, starts[i + 1])
@@ -53,9 +57,9 @@ class _Vectors:
             room = memoryview(buffer)[(low - start) * size : (high - start) * size]
             if file.readinto(room) < len(room):
                 raise ValueError("the file is truncated")
-        values = pa.Array.from_buffers(self.kind.value_type, count * self.width, [None, buffer])
-        vectors = pa.FixedSizeListArray.from_arrays(values, self.width)
-        return vectors if vectors.type == self.kind else vectors.cast(self.kind)
+        values = pa.Array.from_buffers(kind, count * width, [None, buffer])
+        column = pa.FixedSizeListArray.from_arrays(values, width) if self.width else values
+        return column if column.type == self.kind else column.cast(self.kind)
 
 
 @dataclass(frozen=True)
@@ -69,15 +73,15 @@ class _File:
     offsets: list[int]
     # What keeps a temporary file alive. Nobody changes such a file, so views of it are safe.
     owner: Any
-    vectors: dict[str, _Vectors]
+    flat: dict[str, _Flat]
 
     def batches(self, names: list[str], rows: slice, length: int) -> Iterator[Any]:
-        if len(names) != 1 or not (vectors := self.vectors.get(names[0])):
+        if len(names) != 1 or not (flat := self.flat.get(names[0])):
             yield from self._parsed(names, rows, length)
             return
         with Path(self.location.path).open("rb") as file:
             for start in range(rows.start, rows.stop, length):
-                column = vectors.read(file, self.starts, start, min(start + length, rows.stop))
+                column = flat.read(file, self.starts, start, min(start + length, rows.stop))
                 yield pa.Table.from_arrays([column], names)
 
     def _parsed(self, names: list[str], rows: slice, length: int) -> Iterator[Any]:
@@ -151,8 +155,8 @@ def fragment_of(location: Location, owner: Any = None) -> Fragment:
         # From afar, every column that can be left out is worth it.
         whole = dict.fromkeys(reader.schema.names, 1.0)
         shares = _shares(source, can_skip) if location.local else whole
-        vectors = {} if shares or owner or not sum(runs) else _vectors_in(source)
-    file = _File(location, shares, [0, *accumulate(runs)], offsets, owner, vectors)
+        flat = {} if shares or owner or not sum(runs) else _flat_columns(source)
+    file = _File(location, shares, [0, *accumulate(runs)], offsets, owner, flat)
     decoded = None if not shares else runs if can_skip else [sum(runs)]
     return Fragment(location.name, reader.schema, sum(runs), file.batches, decoded)
 
@@ -183,14 +187,17 @@ def _scan(source: Any, start: int, limit: int | None = None) -> tuple[list[int],
     return runs, offsets * can_skip
 
 
-def _vectors_in(source: pa.BufferReader) -> dict[str, _Vectors]:
+def _flat_columns(source: pa.BufferReader) -> dict[str, _Flat]:
     first, whole = next(filter(len, _batches(source, None, 0, []))), _whole(source)
-    found = {
-        name: _Vectors(column.type, width, [])
-        for name, column in zip(first.column_names, first.columns, strict=True)
-        if isinstance(column.type, _LISTS) and pa.types.is_floating(column.type.value_type)
-        if first.column_names.count(name) == 1 and (width := len(column.values) // len(column))
-    }
+    found = {}
+    for name, column in zip(first.column_names, first.columns, strict=True):
+        is_vectors = isinstance(kind := column.type, _LISTS) and pa.types.is_floating(
+            kind.value_type
+        )
+        width = len(column.values) // len(column) if is_vectors else 0
+        is_id = pa.types.is_integer(kind) and ids.is_id(name)
+        if (width or is_id) and first.column_names.count(name) == 1:
+            found[name] = _Flat(kind, width, [])
     for batch in _batches(source, None, 0, []):
         if not (found := {name: v for name, v in found.items() if v.add(batch[name], whole)}):
             break

@@ -80,13 +80,14 @@ def _needed(options: ReadOptions, table: pa.Table) -> pa.Table:
 def _tables(lines: Lines, options: ReadOptions) -> Iterator[pa.Table]:
     with reading(lines.file.name):
         above = 0
-        for data in _ahead(lines.blocks()):
+        for data, count in _ahead((data, data.count(b"\n")) for data in lines.blocks()):
             if data and not data.isspace():
+                _require_few_keys(data, count)
                 yield _table(data.removeprefix(b"\xef\xbb\xbf"), options, lines, above)
-            above += data.count(b"\n")
+            above += count
 
 
-def _ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _ahead(blocks: Iterator[tuple[bytes, int]]) -> Iterator[tuple[bytes, int]]:
     """The next block is decompressed while this one is parsed."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, blocks, None)
@@ -95,14 +96,17 @@ def _ahead(blocks: Iterator[bytes]) -> Iterator[bytes]:
             yield block
 
 
-def _table(data: bytes, options: ReadOptions, lines: Lines, above: int) -> pa.Table:
+def _require_few_keys(data: bytes, lines: int) -> None:
     require_few_columns("it", data.count(b'":', 0, data.find(b"\n")))
     keys = set(_KEY.findall(data, 0, _BYTES_TO_TRY))
-    if len(keys) * data.count(b"\n") > _MOST_CELLS_A_BYTE * max(len(data), text.PIECE_BYTES):
+    if len(keys) * lines > _MOST_CELLS_A_BYTE * max(len(data), text.PIECE_BYTES):
         raise ValueError(
             f"its lines have {len(keys):,} or more keys between them, which as columns pass the "
             f"limit of {_MOST_CELLS_A_BYTE} cells for each byte; store the vectors as lists"
         )
+
+
+def _table(data: bytes, options: ReadOptions, lines: Lines, above: int) -> pa.Table:
     # A line must fit in a block.
     whole = arrow_json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, 2**31 - 1))
     parse = partial(arrow_json.read_json, read_options=whole)
