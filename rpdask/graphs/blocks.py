@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from rpdask.graphs.executor import host_threads, threads
+from rpdask.graphs.executor import has_one_worker, host_threads, threads
 from rpdask.graphs.internals import ArraySliceDep
 from rpdask.graphs.scratch import loaded
 
@@ -112,7 +112,8 @@ def shuffled(
     """`split(block, *args)` cuts each block into `count` pieces, and `gather(pieces, *args)` takes
     the pieces of one number, in row order. The list of its results, as a 0-d object array."""
     tasks = _Tasks(name, partials, *args)
-    pieces, given = enumerate(tasks.pieces(split, count)), tasks.args[1:]
+    # Pieces are tasks of their own only so that they travel alone, and each costs a millisecond.
+    pieces, given = enumerate(tasks.pieces(split, count, not has_one_worker())), tasks.args[1:]
     results = [tasks.add("gather", (j,), gather, List(*own), *given) for j, own in pieces]
     return tasks.result(None, List(*results))
 
@@ -183,12 +184,15 @@ class _Tasks:
             parts = [self.add("merge", (len(self._tasks),), combine, each) for each in groups]
         return parts
 
-    def pieces(self, split: Any, count: int) -> Iterator[list[TaskRef]]:
+    def pieces(self, split: Any, count: int, apart: bool = True) -> Iterator[list[Any]]:
         """For each number below `count`, that piece of every block."""
         given, blocks = self.args[1:], enumerate(self.blocks)
         cut = [self.add("split", (i, 0), split, block, *given) for i, block in blocks]
         for j in range(count):
-            yield [self.add("piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
+            if apart:
+                yield [self.add("piece", (i, j), getitem, each, j) for i, each in enumerate(cut)]
+            else:
+                yield [Task(None, getitem, each, j) for each in cut]
 
     def result(self, finish: Any, *args: Any) -> da.Array:
         self.add("", (), _finish, finish, *args)

@@ -62,6 +62,10 @@ def host_threads() -> int:
     return min(counts.values(), default=1)
 
 
+def has_one_worker() -> bool:
+    return not (client := active_client()) or len(client.nthreads()) == 1
+
+
 def threads(count: int | None = None) -> AbstractContextManager[None]:
     """Let `each` and `over` use this many threads, by default all of this process's."""
     return setting(_threads, count or process_threads())
