@@ -48,8 +48,6 @@ def _clusters(
     sums: Sums, found: SampleCentres, count: int, checked: Checked, assigner: Assigner
 ) -> Clusters:
     plan, k = assigner.plan, len(found.centres)
-    if (np.diff(sums.groups) < 0).any():  # A lone block's, which no merge has sorted.
-        sums = Sums.merge((sums,))
     means, targets, columns = sums.rows, found.centres, found.columns
     if plan.sizes.sparse:
         columns = np.union1d(

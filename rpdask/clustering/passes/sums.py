@@ -27,6 +27,7 @@ from rpdask.nearest.tiles import Tile, tiles
 class Sums(NamedTuple):
     """Group j is cluster j; group k + j is its misfits. Only groups that hold rows travel."""
 
+    # Rising.
     groups: np.ndarray
     # Dense or sparse, as the rows are.
     rows: Any
@@ -35,7 +36,6 @@ class Sums(NamedTuple):
 
     @classmethod
     def merge(cls, parts: tuple["Sums", ...]) -> "Sums":
-        """The groups come out sorted."""
         groups, places = np.unique(np.concatenate([p.groups for p in parts]), return_inverse=True)
         totals = np.concatenate([part.totals for part in parts])
         totals = np.column_stack([np.bincount(places, column, len(groups)) for column in totals.T])
@@ -69,6 +69,14 @@ class Placed(NamedTuple):
     # Squared distances as far as the centres go, and what those leave out.
     squares: np.ndarray
     outside: Any = 0
+
+
+class _Members(NamedTuple):
+    """For each row. The group of one that does not count is -1."""
+
+    groups: np.ndarray
+    weights: np.ndarray
+    squares: np.ndarray
 
 
 class Assigner:
@@ -129,51 +137,43 @@ def sums_graph(rows: da.Array, weights: da.Array | None, assigner: Any, sizes: S
     return reduce_in_bands("rpdask-sums", runs, split, sizes.bands, _merge)
 
 
-class _Tally:
-    """A block's Sums. A group gets its row when it is first seen, since many never are."""
-
-    def __init__(self, groups: int, shape: tuple[int, int], sparse: bool) -> None:
-        count = min(groups, shape[0])
-        self._places, self._used = np.full(groups, -1, np.int32), 0
-        self._groups, self._totals = np.empty(count, np.intp), np.zeros((count, 3))
-        self._rows: Any = 0 if sparse else np.zeros((count, shape[1]))
-
-    def add(self, tile: Tile, groups: np.ndarray, weights: np.ndarray, squares: Any) -> None:
-        places, count = self._places[groups], len(self._groups)
-        if len(new := np.unique(groups[(places < 0) & (weights > 0)])):
-            self._places[new] = np.arange(self._used, self._used + len(new))
-            self._groups[self._places[new]] = new
-            self._used, places = self._used + len(new), self._places[groups]
-        places = np.maximum(places, 0)  # Rows of no weight may go anywhere.
-        if isinstance(self._rows, np.ndarray):
-            add_rows(tile.raw, places, weights, self._rows)
-        else:
-            self._rows = sums_by_label(tile.raw, places, weights, count) + self._rows
-        for column, values in enumerate((weights, weights * weights, weights * squares)):
-            self._totals[:, column] += np.bincount(places, values, count)
-
-    def sums(self) -> Sums:
-        return Sums(*(each[: self._used] for each in (self._groups, self._rows, self._totals)))
-
-
 def _sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> Summed:
     plan, searches = assigner.plan, assigner.searches
-    tallies = [_Tally(2 * len(found.centres), block.shape, plan.sizes.sparse) for found in searches]
-    stream, checked = draws(start, plan.seed, Draw.FEW_ROWS), []
+    stream, raws, found, checked = draws(start, plan.seed, Draw.FEW_ROWS), [], [], []
     for part, tile in tiles(block, plan.scaler):
         masses = tile_weights(start, part, weights, tile.norms) / plan.unit_weight
+        placed = assigner.place(tile, start + part.start)
+        found.append([_members(*each, masses) for each in zip(searches, placed, strict=True)])
+        raws.append((part, tile.raw))
         some = np.flatnonzero(stream.random(len(masses)) < plan.sizes.checked_rows / plan.sizes.n)
-        their_groups = []
-        for found, tally, placed in zip(
-            searches, tallies, assigner.place(tile, start + part.start), strict=True
-        ):
-            labels, squares = placed.labels, placed.squares + placed.outside
-            kept = np.where(placed.squares > found.noise_limits[labels], 0, masses)
-            groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_limits[labels])
-            tally.add(tile, groups, kept, squares)
-            their_groups.append(np.where(kept[some] > 0, groups[some], -1))
-        checked.append(Checked(tile.standard[some], masses[some], np.array(their_groups).T))
-    return Summed([tally.sums() for tally in tallies], _joined(checked))
+        groups = np.array([each.groups[some] for each in found[-1]]).T
+        checked.append(Checked(tile.standard[some], masses[some], groups))
+    return Summed([_sums(raws, same_k) for same_k in zip(*found, strict=True)], _joined(checked))
+
+
+def _members(found: SampleCentres, placed: Placed, masses: np.ndarray) -> _Members:
+    labels, squares = placed.labels, placed.squares + placed.outside
+    kept = np.where(placed.squares > found.noise_limits[labels], 0, masses)
+    groups = labels + np.int32(len(found.centres)) * (squares > found.misfit_limits[labels])
+    return _Members(np.where(kept > 0, groups, -1), kept, squares)
+
+
+def _sums(raws: list[tuple[slice, Any]], members: tuple[_Members, ...]) -> Sums:
+    """Made once all rows are placed, with no spare room, which would be fresh pages to clear."""
+    groups, weights, squares = map(np.concatenate, zip(*members, strict=True))
+    is_used = np.bincount(groups + 1, minlength=2)[1:] > 0
+    used = np.flatnonzero(is_used)
+    # Rows of no weight may go anywhere.
+    places = np.maximum(np.cumsum(is_used, dtype=np.int32) - 1, 0)[groups]
+    columns = weights, weights * weights, weights * squares
+    totals = np.column_stack([np.bincount(places, each)[: len(used)] for each in columns])
+    if not isinstance(raws[0][1], np.ndarray):
+        sums = (sums_by_label(raw, places[at], weights[at], len(used) or 1) for at, raw in raws)
+        return Sums(used, sum(sums)[: len(used)], totals)
+    rows = np.zeros((len(used), raws[0][1].shape[1]))
+    for part, raw in raws:
+        add_rows(raw, places[part], weights[part], rows)
+    return Sums(used, rows, totals)
 
 
 def _merge(parts: list[Summed]) -> Summed:
