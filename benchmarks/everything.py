@@ -267,7 +267,7 @@ FEATURES = (
         "convert",
         "convert",
         {},
-        "write_rows('copy.zarr', X, overwrite=True)",
+        "with claim('copy.zarr', overwrite=True) as output: write_rows(output, X)",
         "import zarr; zarr.create_array('plain.zarr', data=X, overwrite=True)",
     ),
 )
@@ -284,6 +284,7 @@ X, atoms, weights, holes = (np.load(f"{n}.npy") for n in ("rows", "atoms", "weig
 RPDASK = """
 from rpdask import DictionaryLearning, RPHash, SparseCoder, find_duplicates, select
 from rpdask.results.rows import write_rows
+from rpdask.results.staging import claim
 model, summary = RPHash(10, random_state=0).fit(X), RPHash(10, random_state=0).summarize(X)
 """
 

@@ -27,6 +27,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.jobs.mixture import Mixture
 from rpdask.monitor.report import write_report
 from rpdask.results.clusters import save_model
+from rpdask.results.staging import claim
 
 WIDTH, VOCABULARY, REPEATS = 384, 50_000, 2
 # Rows, words a text, and k.
@@ -75,7 +76,8 @@ def reports(ks: list[int], clock: Callable[[], float]) -> Iterator[list[Any]]:
         masses, radii = random.integers(5, 40, k).astype(float), random.uniform(1, 2, k)
         save_model("model.zarr", Model(Settings(k), centres, masses, radii), overwrite=True)
         start = clock()
-        write_report("model.zarr", "model.html", overwrite=True)
+        with claim("model.html", overwrite=True) as output:
+            write_report("model.zarr", output)
         if number:  # The first compiles.
             yield [k, clock() - start, os.path.getsize("model.html") / 1e6]
 

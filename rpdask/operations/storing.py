@@ -87,4 +87,4 @@ def convert(data: Dataset, path: Any, beside: dict[str, np.ndarray] | None = Non
     from rpdask.results.rows import write_rows
 
     with running("convert", data, Needs()):
-        write_rows(path, data, beside=beside)
+        write_rows(path, data, beside)

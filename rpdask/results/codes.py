@@ -35,21 +35,12 @@ load_dictionary = partial(load_record, DICTIONARY, Dictionary)
 
 
 def write_codes(
-    path: Any,
-    dataset: Dataset,
-    solver: Solver,
-    *,
-    dense: bool = False,
-    overwrite: bool = False,
-    run: dict[str, Any] | None = None,
+    path: Any, dataset: Dataset, solver: Solver, dense: bool = False, run: dict | None = None
 ) -> Tally:
     """Code the rows in one read and store the codes. Warns of rows that miss the tolerance."""
     rows = spread(dataset.rows, solver, dense)
     taken = dataset.grid.dimensions if dataset.grid else ()
-    with (
-        claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
-        staged_group(output) as group,
-    ):
+    with claim(path, inputs=dataset.locations) as output, staged_group(output) as group:
         ids = [] if dataset.ids is None else [array_writes(group / "ids", dataset.ids, ["row"])]
         if dense:
             tally = _write_dense(group, rows, solver, ids, dataset, *apart_from(taken, "atom"))

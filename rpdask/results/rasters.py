@@ -72,7 +72,7 @@ class RasterWriter:
 
 def check_grid(path: Any, dataset: Dataset) -> None:
     """Refuse a grid that a GeoTIFF at `path` could not hold. Cheap, so call it before the fit."""
-    if path is not None and (target := location_of(path)).suffix in SUFFIXES:
+    if (target := location_of(path)).suffix in SUFFIXES:
         _placement(target, dataset)
 
 

@@ -27,26 +27,14 @@ KIND = "rows"
 _PIECES_OF_TEXT = 64
 
 
-def write_rows(
-    path: Any,
-    source: Any,
-    *,
-    overwrite: bool = False,
-    beside: dict[str, np.ndarray] | None = None,
-) -> None:
+def write_rows(path: Any, source: Any, beside: dict[str, np.ndarray] | None = None) -> None:
     """Store anything that `open_dataset` takes. A Zarr group also keeps the arrays in `beside`."""
-    suffix = location_of(path).suffix
-    if suffix not in (".zarr", ".mat", *rasters.SUFFIXES):
-        raise ValueError(f"{location_of(path)}: end the output's name with .zarr, .mat or .tif")
-    dataset = open_dataset(source)
+    dataset, suffix = open_dataset(source), location_of(path).suffix
     if suffix != ".zarr":
-        with staged(path, overwrite=overwrite, inputs=dataset.locations) as file:
+        with staged(path, inputs=dataset.locations) as file:
             (_write_mat if suffix == ".mat" else _write_raster)(file, dataset)
         return
-    with (
-        claim(path, overwrite=overwrite, inputs=dataset.locations) as output,
-        staged_group(output) as group,
-    ):
+    with claim(path, inputs=dataset.locations) as output, staged_group(output) as group:
         dimensions = apart_from(dataset.grid.dimensions if dataset.grid else (), "row", "feature")
         if is_sparse(meta_from_array(dataset.rows)):
             writes = _sparse_writes(group / "rows", dataset, output.scratch)
@@ -61,7 +49,8 @@ def write_rows(
                 read[option] = name
         compute("write", *writes, rows=dataset.rows.shape[0])
         for name, values in (beside or {}).items():
-            write_array(group / name, values, _dimensions(name, values, dataset.rows.shape))
+            axes = ["row"] if values.shape == dataset.rows.shape[:1] else [f"{name}_0", "feature"]
+            write_array(group / name, values, axes[: values.ndim])
         write_coordinates(group, dataset)
         grid = dataset.grid and {**vars(dataset.grid), "coords": bool(dataset.grid.coords)}
         seal(group, KIND, {"run": {}}, read=read, grid=grid)
@@ -81,13 +70,6 @@ def _sparse_writes(at: Location, dataset: Dataset, scratch: Location) -> list[da
 def _leave_part(start: int, block: Any, scratch: Location) -> np.ndarray:
     write_csr_part(scratch, start, block.data, block.indices.astype(np.int64), block.indptr)
     return np.array([block.nnz])
-
-
-def _dimensions(name: str, values: np.ndarray, shape: tuple[int, ...]) -> list[str]:
-    dimensions = [f"{name}_{axis}" for axis in range(values.ndim)]
-    if values.shape == shape[:1]:
-        return ["row"]
-    return [*dimensions[:-1], "feature"] if values.shape[1:] == shape[1:] else dimensions
 
 
 def _write_raster(file: Location, dataset: Dataset) -> None:

@@ -13,6 +13,7 @@ from rpdask import RPHash
 from rpdask.cli import run
 from rpdask.io import open_array, open_dataset
 from rpdask.results.rows import write_rows
+from rpdask.results.staging import claim
 from tests.io.forms import write_geotiff
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
@@ -113,12 +114,16 @@ def test_only_our_own_unchanged_raster_is_replaced(tmp_path):
     write_geotiff(scene := tmp_path / "scene.tif", CUBE)
     write_geotiff(theirs := tmp_path / "theirs.tif", CUBE)
     for _ in range(2):
-        write_rows(ours := tmp_path / "ours.tif", scene, overwrite=True)
+        with claim(ours := tmp_path / "ours.tif", overwrite=True) as claimed:
+            write_rows(claimed, scene)
     with rasterio.open(ours, "r+") as raster:
         raster.write(CUBE + 1)
     for output in (theirs, ours):
-        with pytest.raises(FileExistsError, match="not an rpdask result"):
-            write_rows(output, scene, overwrite=True)
+        with (
+            pytest.raises(FileExistsError, match="not an rpdask result"),
+            claim(output, overwrite=True) as claimed,
+        ):
+            write_rows(claimed, scene)
 
 
 def test_files_on_one_grid_are_bands(tmp_path):

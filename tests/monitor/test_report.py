@@ -238,15 +238,19 @@ def test_an_automatic_k_shows_its_curve_and_says_if_it_is_unclear(show, tmp_path
     assert ("no clear k" in page.inner_text("body")) != clear_k
 
 
-def test_a_report_replaces_only_a_report_and_only_when_asked(tmp_path):
+def test_a_report_replaces_only_a_report_and_only_when_asked(tmp_path, capsys):
     result, report, other = (tmp_path / name for name in ("out.zarr", "a.html", "mine.html"))
     save_model(result, fit(open_dataset(np.eye(4)).rows, Settings(2)))
     other.write_text("mine")
-    write_report(result, report)
-    write_report(result, report, overwrite=True)
-    for refused in ((result, report), (result, other, True), (result, tmp_path / "a.txt")):
-        with pytest.raises((ValueError, FileExistsError), match=refused[1].name):
-            write_report(*refused)
+    command = ["report", str(result), "-o"]
+    assert run([*command, str(report)]) == run([*command, str(report), "--overwrite"]) == 0
+    for output, flags, cause in (
+        (report, [], "a.html exists; set overwrite"),
+        (other, ["--overwrite"], "mine.html exists and is not an rpdask result"),
+        (tmp_path / "a.txt", [], "output must end in .html"),
+    ):
+        assert run([*command, str(output), *flags]) == 1
+        assert cause in capsys.readouterr().err
     assert other.read_text() == "mine"
     assert sorted(tmp_path.iterdir()) == [report, other, result]
 

@@ -22,6 +22,11 @@ def out(tmp_path):
     return tmp_path / "out.zarr"
 
 
+def overwrite(path, source):
+    with claim(path, overwrite=True) as output:
+        write_rows(output, source)
+
+
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
@@ -38,7 +43,7 @@ def test_overwrite_must_be_asked_for(out, one_step, monkeypatch):
     write_rows(out, OLD)
     with pytest.raises(FileExistsError, match="set overwrite"):
         write_rows(out, NEW)
-    write_rows(out, NEW, overwrite=True)
+    overwrite(out, NEW)
     np.testing.assert_array_equal(open_array(out), NEW)
     assert os.listdir(out.parent) == ["out.zarr"]
 
@@ -65,7 +70,7 @@ def test_a_file_put_into_a_result_is_not_deleted(out, name):
     write_rows(out, OLD)
     (out / name).write_text("mine")
     with pytest.raises(FileExistsError, match=r"notes\.txt"):
-        write_rows(out, NEW, overwrite=True)
+        overwrite(out, NEW)
     assert (out / name).read_text() == "mine"
 
 
@@ -78,7 +83,7 @@ def test_the_input_is_never_the_output(tmp_path, out, output):
     before = snapshot(tmp_path)
     for source in (out, zarr.open(out, mode="r")):
         with pytest.raises(ValueError, match="the input"):
-            write_rows(f"{tmp_path}/{output}", source, overwrite=True)
+            overwrite(f"{tmp_path}/{output}", source)
     with pytest.raises(ValueError, match="overlaps the input"):
         check_output(out, True, [out / "rows"])
     assert snapshot(tmp_path) == before
@@ -154,7 +159,7 @@ def test_a_killed_run_keeps_the_earlier_result_and_its_checkpoints(out):
         try:
             assert run.stdout.readline() == b"written\n"
             with pytest.raises(FileExistsError, match="another run"):
-                write_rows(out, NEW, overwrite=True)
+                overwrite(out, NEW)
         finally:
             run.kill()
     assert snapshot(out) == before

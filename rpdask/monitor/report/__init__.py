@@ -14,19 +14,15 @@ from rpdask.results.staging import location_of, staged
 from rpdask.results.stores import open_result
 
 
-def write_report(
-    result: Any, path: Any, overwrite: bool = False, image_shape: Sequence[int] | None = None
-) -> None:
+def write_report(result: Any, path: Any, image_shape: Sequence[int] | None = None) -> None:
     """With `image_shape`, each centre is drawn as a picture of that shape."""
-    if (target := location_of(path)).suffix != ".html":
-        raise ValueError(f"{target}: end a report's name with .html")
     describers: dict[str, Any] = {"clusters": partial(describe_clusters, image_shape=image_shape)}
     if not image_shape:
         describers |= {"duplicates": describe_duplicates, "subset": describe_subset}
     group = open_result(result, *describers)
     facts: dict[str, Any] = dict(group.attrs)
     kind = facts[KEY]["kind"]
-    with staged(path, overwrite=overwrite, inputs=[result]) as new:
+    with staged(path, inputs=[result]) as new:
         page = render(
             f"report/{kind}.html",
             name=location_of(result).name,
