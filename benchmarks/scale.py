@@ -40,8 +40,9 @@ from rpdask.jobs.made import made_rows, true_centers
 from rpdask.jobs.mixture import Mixture
 from rpdask.jobs.placement import Placement
 from rpdask.jobs.startup import connect
-from rpdask.results.clusters import write_clustering
+from rpdask.results.clusters import Labelled, write_clustering
 from rpdask.results.rows import write_rows
+from rpdask.results.staging import claim
 
 SD = 0.283
 
@@ -67,9 +68,8 @@ def cluster_file(path: Path, k: int) -> np.ndarray:
     dataset = open_dataset(path)
     rows = cached(dataset.rows)
     model = fit(rows, Settings(k))
-    write_clustering(
-        path.with_name("out.zarr"), model, dataset, assign(rows, model), overwrite=True
-    )
+    with claim(path.with_name("out.zarr"), overwrite=True) as output:
+        write_clustering([output], Labelled(model, dataset, assign(rows, model)))
     return model.centers
 
 

@@ -60,8 +60,7 @@ class Destination:
             others += (groups := [replace(reports[0].scratch / "result.zarr", name=name)])
         totals = None
         if data and self.labels:
-            totals = clusters.write_clustering(
-                others,
+            labelled = clusters.Labelled(
                 model,
                 data,
                 assign(data.rows, model, data.weights),
@@ -70,6 +69,7 @@ class Destination:
                 partition=self.partition,
                 run=self.history(),
             )
+            totals = clusters.write_clustering(others, labelled)
         for group in () if totals else groups:
             clusters.save_model(group, model, run=self.history())
         if self.centers:

@@ -1,7 +1,7 @@
 """A stored clustering: the model, and what the labelling pass found."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -76,7 +76,7 @@ def _write_totals(group: Location, totals: Totals, taken: Collection[str] = ()) 
     return {**counts, "inertia": totals.inertia, "agreement": totals.agreement}
 
 
-def check_clustering_output(path: Any, *, partition: bool = False) -> None:
+def check_clustering_output(path: Any, *, partition: bool) -> None:
     """Refuse what the output's format cannot hold. Cheap, so call it before the fit."""
     if (target := location_of(path)).suffix in _TABLES:
         require("pyarrow")
@@ -86,30 +86,27 @@ def check_clustering_output(path: Any, *, partition: bool = False) -> None:
             )
 
 
-def write_clustering(
-    paths: Any,
-    model: Model,
-    dataset: Dataset,
-    assignment: "Assignment",
-    *,
-    codes: da.Array | None = None,
-    density: da.Array | None = None,
-    overwrite: bool = False,
-    partition: bool = False,
-    run: dict[str, Any] | None = None,
-) -> Totals:
+class Labelled(NamedTuple):
+    """Rows, their model and their lazy labels, with what else is to be stored."""
+
+    model: Model
+    dataset: Dataset
+    assignment: "Assignment"
+    codes: da.Array | None = None
+    density: da.Array | None = None
+    partition: bool = False
+    run: Mapping[str, Any] = {}
+
+
+def write_clustering(paths: list[Any], labelled: Labelled) -> Totals:
     """Label the rows in one read, and store them at each path in the format that it names."""
-    # Groups are put in place last, so that a run which fails leaves an earlier model as it was.
-    paths = paths if isinstance(paths, list) else [paths]
-    paths = sorted(paths, key=lambda path: location_of(path).suffix != ".zarr")
-    labelled = _Labelled(model, dataset, assignment, codes, density, partition, run or {})
+    dataset, assignment = labelled.dataset, labelled.assignment
     with ExitStack() as stack:
         writers = []
-        for path in paths:
-            check_clustering_output(path, partition=partition)
-            write = _WRITERS[location_of(path).suffix]
-            new = stack.enter_context(staged(path, overwrite=overwrite, inputs=dataset.locations))
-            writers.append(write(new, labelled))
+        # Groups are put in place last, so that a failed run leaves an earlier model as it was.
+        for path in sorted(paths, key=lambda path: location_of(path).suffix != ".zarr"):
+            new = stack.enter_context(staged(path, inputs=dataset.locations))
+            writers.append(_WRITERS[location_of(path).suffix](new, labelled))
         lazy, finishers = zip(*writers, strict=True)
         totals, done = compute("labels", assignment.totals, lazy, rows=dataset.rows.shape[0])
         for finish, computed in zip(finishers, done, strict=True):
@@ -117,21 +114,11 @@ def write_clustering(
     return totals.item()
 
 
-class _Labelled(NamedTuple):
-    model: Model
-    dataset: Dataset
-    assignment: "Assignment"
-    codes: da.Array | None
-    density: da.Array | None
-    partition: bool
-    run: dict[str, Any]
-
-
 # What to compute with the labels, and what to call with the Totals and its result.
 _Writer = tuple[Any, Callable[[Totals, Any], None]]
 
 
-def _table_writer(file: Location, labelled: _Labelled) -> _Writer:
+def _table_writer(file: Location, labelled: Labelled) -> _Writer:
     from rpdask.results import partitions, tables
 
     model, dataset, assignment, _, density, partition, _ = labelled
@@ -145,12 +132,12 @@ def _table_writer(file: Location, labelled: _Labelled) -> _Writer:
     return writer.writes(columns), lambda totals, _: writer.finish(totals.sizes, facts)
 
 
-def _raster_writer(file: Location, labelled: _Labelled) -> _Writer:
+def _raster_writer(file: Location, labelled: Labelled) -> _Writer:
     raster = rasters.RasterWriter(file, labelled.dataset)
     return raster.writes(labelled.assignment.labels), lambda *_: raster.finish(-1, ["label"])
 
 
-def _group_writer(group: Location, labelled: _Labelled) -> _Writer:
+def _group_writer(group: Location, labelled: Labelled) -> _Writer:
     model, dataset, assignment, codes, density, _, run = labelled
     per_row = {
         "labels": assignment.labels,

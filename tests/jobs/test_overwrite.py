@@ -12,7 +12,8 @@ import pytest
 from rpdask import RPHash
 from rpdask.clustering.passes.labels import assign
 from rpdask.io import open_dataset
-from rpdask.results.clusters import write_clustering
+from rpdask.results.clusters import Labelled, write_clustering
+from rpdask.results.staging import claim
 
 ROWS = np.arange(40.0).reshape(20, 2)
 
@@ -22,7 +23,8 @@ def write():
     model, data = RPHash(2, random_state=0).fit(ROWS).model_, open_dataset(ROWS)
 
     def write(path, **options):
-        write_clustering(path, model, data, assign(data.rows, model), overwrite=True, **options)
+        with claim(path, overwrite=True) as output:
+            write_clustering([output], Labelled(model, data, assign(data.rows, model), **options))
         return path
 
     return write

@@ -15,7 +15,7 @@ from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import open_dataset
 from rpdask.monitor.report import write_report
-from rpdask.results.clusters import save_model, write_clustering
+from rpdask.results.clusters import Labelled, save_model, write_clustering
 
 MARKUP = "</script><img src=x onerror=fail()>"
 
@@ -52,7 +52,7 @@ def store(tmp_path):
         dataset, model = open_dataset(source, **options), model_of(centers)
         assignment = assign(dataset.rows, model, dataset.weights)
         history = {"seconds": {"sketch": 1.5}}
-        write_clustering(tmp_path / "out.zarr", model, dataset, assignment, run=history)
+        write_clustering([tmp_path / "out.zarr"], Labelled(model, dataset, assignment, run=history))
 
     return store
 

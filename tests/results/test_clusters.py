@@ -14,9 +14,10 @@ from rpdask.clustering.passes.buckets import bucket_codes
 from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
 from rpdask.io import open_array, open_dataset
-from rpdask.results.clusters import load_model, save_model, write_clustering
+from rpdask.results.clusters import Labelled, load_model, save_model, write_clustering
 from rpdask.results.marks import kind_of
 from rpdask.results.rows import write_rows
+from rpdask.results.staging import claim
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = (np.random.default_rng(0).normal(size=(300, 4)) + np.arange(300)[:, None] % 3 * 9).astype(
@@ -34,9 +35,11 @@ def write(tmp_path, model, small_blocks, monkeypatch):
     for module in ("stores", "tables"):
         monkeypatch.setattr(f"rpdask.results.{module}.VECTOR_ROWS", 70)
 
-    def write(name, source, model=model, **options):
+    def write(name, source, model=model, overwrite=False, **options):
         dataset = open_dataset(source)
-        write_clustering(tmp_path / name, model, dataset, assign(dataset.rows, model), **options)
+        labelled = Labelled(model, dataset, assign(dataset.rows, model), **options)
+        with claim(tmp_path / name, overwrite=overwrite) as output:
+            write_clustering([output], labelled)
         return tmp_path / name
 
     return write

@@ -22,7 +22,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.io import open_array, open_dataset
 from rpdask.io.fingerprints import Fingerprint
 from rpdask.io.location import Location, printable
-from rpdask.results.clusters import load_model, write_clustering
+from rpdask.results.clusters import Labelled, load_model, write_clustering
 from rpdask.results.rows import write_rows
 from rpdask.results.staging import claim
 from tests.io.forms import FORMS
@@ -98,7 +98,7 @@ def test_results_at_a_url_hold_no_credentials(s3, bucket, options, caplog):
     assignment = assign(dataset.rows, model)
     for name in ("out.zarr", "out.parquet", "out.parquet"):
         with claim(Location.of(f"{bucket}/{name}", options), overwrite=True) as output:
-            write_clustering(output, model, dataset, assignment)
+            write_clustering([output], Labelled(model, dataset, assignment))
 
     np.testing.assert_array_equal(
         load_model(Location.of(f"{bucket}/out.zarr", options)).centers, model.centers
