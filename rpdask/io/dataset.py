@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
-from dask.array.utils import meta_from_array
 
 from rpdask.io.arrays.in_memory import is_sparse
 from rpdask.io.chunking import block_rows, regroup, slabs
@@ -73,7 +72,7 @@ def flattened(dataset: Dataset, axis: int | str) -> Dataset:
             f"{dataset.name} has no dimension {axis!r}: give feature_dim as an axis number "
             f"of its shape {array.shape}"
         )
-    if is_sparse(meta_from_array(array)) and axis % 2 == 0:
+    if is_sparse(array) and axis % 2 == 0:
         raise ValueError(f"{dataset.name} is sparse, so its features must be its columns")
     array = da.moveaxis(array, axis, -1)
     shape, width = array.shape[:-1], array.shape[-1]

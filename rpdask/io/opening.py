@@ -6,7 +6,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 
 from rpdask.io import arrays, tables
 from rpdask.io.arrays import in_memory
@@ -82,7 +81,7 @@ def _check_shape(name: str, shape: tuple[int, ...]) -> None:
 
 
 def _without_nodata(dataset: Dataset, nodata: float) -> Dataset:
-    if is_sparse(meta_from_array(dataset.rows)):
+    if is_sparse(dataset.rows):
         raise ValueError("nodata does not apply to sparse rows")
     decoder = Decoder.of({"nodata": nodata}, dataset.rows.dtype)
     return replace(dataset, rows=decoder.apply(dataset.rows))

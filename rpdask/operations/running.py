@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
-from dask.array.utils import meta_from_array
 from dask.utils import format_bytes
 
 from rpdask.clustering.memory import PROCESS_BYTES, worker_bytes
@@ -44,9 +43,7 @@ class Needs:
     def peak(self, rows: da.Array, threads: int) -> int:
         """The bytes of one worker with this many threads."""
         height, width = map(int, rows.chunksize)
-        dense_height = (
-            min(height, block_rows(width)) if is_sparse(meta_from_array(rows)) else height
-        )
+        dense_height = min(height, block_rows(width)) if is_sparse(rows) else height
         blocks = _COPIES_OF_A_BLOCK + min(self.blocks, 2 * rows.npartitions)
         task = blocks * dense_height * width * max(4, rows.dtype.itemsize)
         task += _COPIES_OF_A_RESULT * height * self.per_row

@@ -14,7 +14,6 @@ import dask.array as da
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.array.utils import meta_from_array
 
 from rpdask.graphs.run import compute
 from rpdask.io.arrays.in_memory import is_sparse
@@ -41,7 +40,7 @@ _GROUPS_IN_A_SPILL = 32
 class PartitionWriter(TableWriter):
     def writes(self, columns: dict[str, da.Array], *_: Any) -> da.Array:  # type: ignore[override]
         rows, is_spread = self.dataset.rows, self.file.suffix == ".csv"
-        vector = ["indices", "values"] if is_sparse(meta_from_array(rows)) else ["vector"]
+        vector = ["indices", "values"] if is_sparse(rows) else ["vector"]
         names = self.feature_names() if is_spread else vector
         make = partial(_by_label, is_spread)
         return self.spill(make, rows, columns, names, None, _GROUPS_IN_A_SPILL)

@@ -5,7 +5,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
-from dask.array.utils import meta_from_array
 
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
@@ -36,7 +35,7 @@ def write_rows(path: Any, source: Any, beside: dict[str, np.ndarray] | None = No
         return
     with claim(path, inputs=dataset.locations) as output, staged_group(output) as group:
         dimensions = apart_from(dataset.grid.dimensions if dataset.grid else (), "row", "feature")
-        if is_sparse(meta_from_array(dataset.rows)):
+        if is_sparse(dataset.rows):
             writes = _sparse_writes(group / "rows", dataset, output.scratch)
         else:
             chunks = block_rows(width := dataset.rows.shape[1]), width

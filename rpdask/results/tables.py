@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from dask.array.utils import meta_from_array
 from pyarrow import csv as arrow_csv
 
 from rpdask.clustering.model import Model
@@ -112,7 +111,7 @@ def _coordinates(numbers: np.ndarray, ticks: np.ndarray, stride: int) -> np.ndar
 
 def check_kept(file: Location, dataset: Dataset, features: bool = False) -> None:
     """Refuse what CSV cannot hold. Cheap, so call it before the work."""
-    if features and is_sparse(meta_from_array(dataset.rows)) and file.suffix == ".csv":
+    if features and is_sparse(dataset.rows) and file.suffix == ".csv":
         raise ValueError(f"{file}: sparse rows need a .parquet output")
     for field in dataset.extra.schema if dataset.extra and file.suffix == ".csv" else ():
         if pa.types.is_nested(field.type) or "binary" in str(field.type):

@@ -23,8 +23,9 @@ from rpdask.io.chunking import (
 )
 
 
-def is_sparse(block: Any) -> bool:
-    """Of SciPy, or of pydata's sparse."""
+def is_sparse(array: Any) -> bool:
+    """Of SciPy, or of pydata's sparse; or a Dask array of such blocks."""
+    block = meta_from_array(array) if isinstance(array, da.Array) else array
     return hasattr(block, "asformat") and hasattr(block, "nnz")
 
 
@@ -121,8 +122,8 @@ def from_dask(array: da.Array, feature_axis: int | None = -1) -> da.Array:
         raise ValueError("X is a single value, not rows")
     if any(map(isnan, array.shape)):
         array = array.copy().compute_chunk_sizes()
-    require_within_limits("X", array.shape, feature_axis, is_sparse(meta_from_array(array)))
-    if is_sparse(meta_from_array(array)) and array.size:
+    require_within_limits("X", array.shape, feature_axis, is_sparse(array))
+    if is_sparse(array) and array.size:
         # Counting the non-zeros would take a pass, so trust the caller's blocks not to be huge.
         target = max(*array.chunks[0], block_rows(array.shape[1]))
         return regroup(array, target).map_blocks(as_csr, meta=as_csr(meta_from_array(array)))

@@ -7,7 +7,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.array.utils import meta_from_array
 
 from rpdask.io.arrays import in_memory
 from rpdask.io.arrays.dtypes import is_real
@@ -43,10 +42,9 @@ def from_xarray(source: Any, options: ReadOptions) -> Dataset:
     def values_of(array: xr.DataArray, axis: int | None) -> tuple[da.Array, Decoder]:
         held.append(array.chunks is None)
         wrap = in_memory.from_numpy if held[-1] else in_memory.from_dask
-        data = array.data
-        if in_memory.is_sparse(meta_from_array(data) if isinstance(data, da.Array) else data):
+        if in_memory.is_sparse(array.data):
             raise ValueError("X wraps a sparse array; pass X.data, as rows and columns")
-        values = wrap(data, axis)
+        values = wrap(array.data, axis)
         return values, _decoder_of_object(array, values.dtype)
 
     return replace(as_rows([select(source, options, "X", values_of)], options), in_memory=held[0])
