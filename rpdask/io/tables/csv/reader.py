@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rpdask.fields import shared_values
 from rpdask.graphs.run import compute
 from rpdask.io.dataset import Dataset
 from rpdask.io.location import Location, name_of_all
@@ -32,7 +33,7 @@ from rpdask.io.tables.columns import (
 )
 from rpdask.io.tables.csv import findings, numerals
 from rpdask.io.tables.csv.findings import Finding
-from rpdask.io.tables.csv.records import Records, reading_text
+from rpdask.io.tables.csv.records import Layout, Records, reading_text
 from rpdask.io.tables.csv.sniffing import Sheet, sniff
 from rpdask.io.tables.kept import common_type, selected
 from rpdask.io.tables.partitions import Partitions, parsed_once
@@ -71,15 +72,7 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     while True:
         plan = _plan(columns, sheets, options)
         pieces = [
-            Records(
-                part,
-                sheet.delimiter,
-                sheet.names,
-                sheet.skip,
-                sheet.has_null_rows,
-                decimal,
-                sheet.heading,
-            )
+            Records(**shared_values(sheet, Layout), lines=part, decimal=decimal)
             for file, sheet in sheets
             for decimal in [_decimal_mark(file, sheet, plan, options)]
             for part in lines[file]

@@ -29,20 +29,24 @@ def reading_text(file: Location) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Records:
+class Layout:
+    delimiter: str
+    names: list[str]
+    # The characters before the file's first row of data.
+    skip: int
+    # Whether a line of empty cells is a row of missing values, and not a gap in a spreadsheet.
+    has_null_rows: bool
+    # A header of numbers with its line end, which further down would pass for a row.
+    heading: str | None
+
+
+@dataclass(frozen=True)
+class Records(Layout):
     """Everything that a worker needs to parse some lines of one file."""
 
     lines: Lines
-    delimiter: str
-    names: list[str]
-    # The characters before the file's first row.
-    skip: int
-    # Whether a line of empty cells is a row.
-    has_null_rows: bool
     # None where the first lines had only whole numbers.
     decimal: str | None
-    # The line that must not come again.
-    heading: str | None
 
     def table(self, numeric: list[str]) -> pa.Table:
         """The rows that are not blank. The columns other than `numeric` are text."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rpdask.io.options import ReadOptions
 from rpdask.io.tables import printed
 from rpdask.io.tables.csv.numerals import MISSING, is_number_like
+from rpdask.io.tables.csv.records import Layout
 from rpdask.io.tables.ids import is_id
 
 _DELIMITERS = "\t;|, "
@@ -33,19 +34,11 @@ class _Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
-    delimiter: str
-    names: list[str]
-    # The characters before the first row of data.
-    skip: int
-    # Whether a line of empty cells is a row of missing values, and not a gap in a spreadsheet.
-    has_null_rows: bool
+class Sheet(Layout):
     # Sample cells of the columns that hold numbers.
     numbers: dict[str, list[str]]
     # And of the others.
     texts: dict[str, list[str]]
-    # A header of numbers with its line end, which further down would pass for a row.
-    heading: str | None
 
 
 def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
@@ -98,7 +91,7 @@ def sniff(lines: list[str], options: ReadOptions) -> Sheet | None:
     if 0 < after == since or not all(map(str.strip, lines[start : records[-1].stop])):
         has_null_rows &= any(_LONG_FRACTION.search(cell) for row in judges for cell in row.cells)
     skip = sum(map(len, lines[:start]))
-    return Sheet(delimiter, names, skip, has_null_rows, numbers, cells, heading)
+    return Sheet(delimiter, names, skip, has_null_rows, heading, numbers, cells)
 
 
 def _records(lines: list[str], delimiter: str, limit: int | None = None) -> list[_Record]:
