@@ -7,13 +7,12 @@ import dask.array as da
 import numpy as np
 
 from rpdask.graphs.internals import ArraySliceDep
-from rpdask.io.chunking import require_within_limits
+from rpdask.io.chunking import BLOCK_VALUES, require_within_limits
 from rpdask.jobs.mixture import Mixture
 
 # Noise is drawn in tiles of this many values, each from its own seed, so that a row's values
 # depend on neither the chunks nor the workers.
 _TILE_VALUES = 2**16
-_BLOCK_VALUES = 2**22
 
 
 @lru_cache(maxsize=1)
@@ -33,7 +32,7 @@ def true_sizes(mixture: Mixture) -> np.ndarray:
 
 def made_rows(mixture: Mixture, block_rows: int | None = None) -> da.Array:
     require_within_limits("the made data", (mixture.rows, mixture.columns))
-    block_rows = block_rows or max(1, _BLOCK_VALUES // mixture.columns)
+    block_rows = block_rows or max(1, BLOCK_VALUES // mixture.columns)
     chunks = da.core.normalize_chunks((block_rows, -1), (mixture.rows, mixture.columns))
     name = f"rpdask-generate-{uuid4().hex}"
     make, meta = partial(_make_block, mixture), np.empty((0, 0), np.float32)

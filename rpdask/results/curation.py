@@ -1,6 +1,7 @@
 """What dedup and select store: a Zarr group for the report, tables, and the surviving rows."""
 
 from dataclasses import replace
+from operator import getitem
 from typing import Any
 from uuid import uuid4
 
@@ -84,11 +85,7 @@ def _only(values: da.Array, is_wanted: np.ndarray, dataset: Dataset) -> da.Array
     sizes = tuple(np.add.reduceat(is_wanted, starts, dtype=np.int64).tolist())
     axes = "ij"[: values.ndim]
     return da.blockwise(
-        _taken, axes, values, axes, per_row(is_wanted, dataset), "i",
+        getitem, axes, values, axes, per_row(is_wanted, dataset), "i",
         adjust_chunks={"i": sizes}, meta=meta_from_array(values), align_arrays=False,
         name=f"rpdask-only-{uuid4().hex}",
     )  # fmt: skip
-
-
-def _taken(block: Any, is_wanted: np.ndarray) -> Any:
-    return block[is_wanted]

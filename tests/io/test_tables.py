@@ -224,7 +224,7 @@ def test_kept_columns_come_in_any_blocks(held_as, small_blocks, monkeypatch):
     dataset = open_dataset(source, keep=["stars", "text", "zip"])
     assert dataset.columns == ["a", "b", "humid"]
     assert dataset.extra.compute()["stars"].to_pylist() == list(more["stars"])
-    blocks = dask.compute(*dataset.extra.blocks([1, 60, 39], ["text"]).to_delayed())
+    blocks = dask.compute(*dataset.extra.blocks([1, 60, 39]).to_delayed())
     assert [block["text"].to_pylist() for block in blocks] == [texts[:1], texts[1:61], texts[61:]]
     dataset = open_dataset(source, keep="all", columns=["a", "b"])
     assert dataset.extra.schema.names == ["humid", "text", "zip", "stars"]

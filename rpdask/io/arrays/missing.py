@@ -6,6 +6,7 @@ format: the marks and ranges as netCDF4 reads them, and the packing by xarray.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import filterfalse, islice, product
 from math import inf, prod
@@ -176,10 +177,8 @@ def _numbers(attribute: Any) -> list[Any]:
     """The numbers in an attribute, which may also hold them as text."""
     numbers = []
     for value in np.ravel([] if attribute is None else attribute):
-        try:
+        with suppress(TypeError, ValueError):
             numbers.append(value if isinstance(value, np.integer | np.floating) else float(value))
-        except (TypeError, ValueError):
-            continue
     return numbers
 
 

@@ -26,17 +26,16 @@ class KeptColumns:
     pieces: Callable[[list[str]], list[Any]] = field(repr=False)
     sizes: Sequence[int] = field(repr=False)
 
-    def blocks(self, sizes: Sequence[int], names: list[str] | None = None) -> da.Array:
+    def blocks(self, sizes: Sequence[int]) -> da.Array:
         """A vector whose blocks are Arrow tables of `sizes` rows, such as `rows.chunks[0]`.
 
         It is for `map_rows` and its like, and cannot be sliced, rechunked or computed as an array.
         """
-        schema = pa.schema(map(self.schema.field, self.schema.names if names is None else names))
-        pieces, starts = self.pieces(schema.names), [0, *accumulate(self.sizes)]
+        pieces, starts = self.pieces(self.schema.names), [0, *accumulate(self.sizes)]
         calls = []
         for start, stop in pairwise([0, *accumulate(sizes)]):
             first, last = (bisect_right(starts, row) - 1 for row in (start, stop - 1))
-            join = partial(_joined, schema, start - starts[first], stop - start)
+            join = partial(_joined, self.schema, start - starts[first], stop - start)
             calls.append((join, pieces[first : last + 1]))
         return array_of("rpdask-kept", calls, sizes, np.empty(0, object))
 

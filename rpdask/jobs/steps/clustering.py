@@ -91,6 +91,10 @@ class Storing(Step):
     def writes(self, *suffixes: str) -> bool:
         return any(suffix_of(path) in suffixes for path in listed(self.output))
 
+    @property
+    def _labels_rows(self) -> bool:
+        return self.writes(*set(self.suffixes) - set(_MODELS))
+
     def destination(self, outputs: list[Any], history: Any = dict) -> "Destination":
         """`outputs` are those of `paths`, claimed."""
         from rpdask.operations.storing import Destination
@@ -137,8 +141,7 @@ class Cluster(Labelling, Fitting):
             raise ValueError("several k need {k} in the output, as in clusters-{k}.zarr")
         if len(self.ks) > 1 and self.init:
             raise ValueError("init cannot be used with several k")
-        per_row = set(self.suffixes) - set(_MODELS)
-        if not self.labels and (self.codes or self.density or self.writes(*per_row)):
+        if not self.labels and (self.codes or self.density or self._labels_rows):
             raise ValueError("without labels, write a .zarr model, an .html report or centers")
 
     @property
@@ -220,10 +223,6 @@ class Stream(Storing, Fitting):
     @property
     def reads(self) -> int:
         return 2 + self._labels_rows + bool(self.own_output())
-
-    @property
-    def _labels_rows(self) -> bool:
-        return self.writes(*set(self.suffixes) - set(_MODELS))
 
     def run(self, job: Job) -> Facts:
         from rpdask.operations.clustering import Clustering, predict

@@ -15,12 +15,6 @@ from rpdask.kernels.lattices.batches import (
 DIMENSIONS = {name: lattice.dimension for name, lattice in LATTICES.items()}
 
 
-def _dimension(lattice: str) -> int:
-    if not isinstance(lattice, str) or lattice not in DIMENSIONS:
-        raise ValueError(f"lattice must be one of {', '.join(DIMENSIONS)}, not {lattice!r}")
-    return DIMENSIONS[lattice]
-
-
 def decode(points: ArrayLike, lattice: str) -> np.ndarray:
     """The nearest points of a lattice whose cells have volume 1.
 
@@ -35,7 +29,9 @@ def decode(points: ArrayLike, lattice: str) -> np.ndarray:
     -------
     ndarray of float64, of the shape of `points`
     """
-    dimension = _dimension(lattice)
+    if not isinstance(lattice, str) or lattice not in DIMENSIONS:
+        raise ValueError(f"lattice must be one of {', '.join(DIMENSIONS)}, not {lattice!r}")
+    dimension = DIMENSIONS[lattice]
     if np.ma.is_masked(points):
         raise ValueError("points must have no masked values")
     points = np.asarray(points)
@@ -54,7 +50,7 @@ def decode(points: ArrayLike, lattice: str) -> np.ndarray:
 
 def bucket_codes(points: np.ndarray, lattice: str) -> np.ndarray:
     """A 64-bit hash of the lattice point nearest to each column of a (dimension, n) array."""
-    dimension = _dimension(lattice)
+    dimension = DIMENSIONS[lattice]
     if points.ndim != 2 or len(points) != dimension:
         raise ValueError(f"points must have shape ({dimension}, n), not {points.shape}")
     codes = np.empty(points.shape[1], np.uint64)
