@@ -106,13 +106,6 @@ def _texts(block: "pa.Table") -> "pa.ChunkedArray":
     return block.column(0).cast("large_string").fill_null("")
 
 
-def _starts(texts: "pa.ChunkedArray") -> "pa.ChunkedArray":
-    import pyarrow.compute as pc
-
-    # One more than is shown, to tell that a text goes on.
-    return pc.utf8_slice_codeunits(texts, 0, LONGEST + 1)
-
-
 def _shown(text: str) -> str:
     return " ".join(text[:LONGEST].split()) + "…" * (len(text) > LONGEST)
 
@@ -121,11 +114,14 @@ def _of_block(
     budget: _Budget, start: int, labels: np.ndarray, distances: np.ndarray, block: "pa.Table"
 ) -> "pa.Table":
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     rows = np.arange(start, start + len(block), dtype=np.uint64)
     columns = {"row": rows, "label": labels[:, 0], "distance": distances, "text": _texts(block)}
     chosen = _merged(budget, [pa.table(columns)])
-    return chosen.drop_columns("text").append_column("text", _starts(chosen["text"]))
+    # One more than is shown, to tell that a text goes on.
+    starts = pc.utf8_slice_codeunits(chosen["text"], 0, LONGEST + 1)
+    return chosen.drop_columns("text").append_column("text", starts)
 
 
 def _merged(budget: _Budget, partials: list["pa.Table"]) -> "pa.Table":
