@@ -89,6 +89,7 @@ def test_learning_in_two_parts_from_yaml(attempt):
     [
         ("", "alpha is required"),
         ("--alpha 1 --n-nonzero 3", "need the algorithm omp"),
+        ("--alpha 1 --algorithm omp", "alpha needs the algorithm lasso"),
         ("--sum-to-one", "needs positive"),
         ("--alpha 1 --dense", "holds NaN"),
         ("--alpha 1 --feature-dim 0", "60 features, but the dictionary is expecting 12"),

@@ -32,6 +32,8 @@ class Coding(Reading):
         settings = kind(**{key: value for key, value in given.items() if value is not None}, **more)
         if settings.uses_alpha and self.alpha is None:
             raise ValueError("alpha is required")
+        if self.algorithm == "omp" and self.alpha is not None:
+            raise ValueError("alpha needs the algorithm lasso; omp takes n_nonzero and max_error")
         return settings
 
 
