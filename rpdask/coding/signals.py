@@ -13,6 +13,8 @@ from rpdask.nearest.sparse import dense
 _STRICT = CodingSettings()
 # Past this, float64 cannot hold a sum of squares. Rasters mark nodata with -1.8e308.
 LARGEST = np.float64(1e150)
+# Under this, squares lose their digits and then vanish.
+SMALLEST = np.float64(1e-150)
 
 
 def invalid_rows(block: Any, start: int = 0, settings: CodingSettings = _STRICT) -> np.ndarray:

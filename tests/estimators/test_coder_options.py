@@ -139,3 +139,31 @@ def test_clones_learn_the_same_atoms_from_a_generator_and_a_fitted_start():
 def test_refusals(arguments, mask, message):
     with pytest.raises(ValueError, match=message):
         SparseCoder(ATOMS, **arguments).transform(SIGNALS, mask=mask)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [1e-155, 1e-170, 1e-300])
+@pytest.mark.parametrize("algorithm", ["lasso", "omp"])
+def test_signals_whose_squares_vanish_get_their_codes(algorithm, scale):
+    atoms, signals = problem(40, 30, rows=6)
+    signals[1], signals[2, :3] = 0, np.nan
+    plain, faint = (
+        SparseCoder(atoms, 0.2 * unit, algorithm=algorithm, nan_is_missing=True, dense=True)
+        for unit in (1, scale)
+    )
+    expected = plain.transform(signals)
+    assert expected[[0, 2]].any(axis=1).all()
+    np.testing.assert_allclose(faint.transform(signals * scale) / scale, expected, atol=1e-4)
+    for callback in (None, lambda objective, gap: None):
+        code = faint.encode(signals[0] * scale, callback)
+        np.testing.assert_allclose(code / scale, expected[0], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [{"alpha": 0.2}, {"algorithm": "omp", "max_error": 0.1}])
+def test_a_faint_row_among_others_stays_within_their_limits(options):
+    atoms, signals = problem(40, 30, rows=6)
+    coder = SparseCoder(atoms, dense=True, **options)
+    expected = coder.transform(signals)
+    signals[3], expected[3] = signals[3] * 1e-200, 0
+    np.testing.assert_array_equal(coder.transform(signals), expected)

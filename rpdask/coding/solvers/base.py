@@ -3,14 +3,15 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.settings import CodingSettings
-from rpdask.coding.signals import LARGEST, invalid_rows
+from rpdask.coding.signals import LARGEST, SMALLEST, invalid_rows
 from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
 from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import each, process_threads, threads
@@ -27,6 +28,8 @@ LARGE = 2**20
 _TILE_PRODUCTS, _LEAST_PRODUCTS = 2**19, 2**15
 # No tile, made dense, holds more values than a block.
 TILE_VALUES = 2**22
+# Takes any float64 under SMALLEST to between that and LARGEST, and changes none of its digits.
+_ZOOM = 2.0**600
 
 # Dense or CSR signals, and the number of the first in the whole input.
 Rows = tuple[Any, int]
@@ -156,7 +159,28 @@ class Solver(ABC):
             codes = self._in_turn(methods, signals)
         else:
             codes = self._with_holes(methods, signals, tile[1])
+        # Shares that sum to one do not scale with their signal.
+        if dtype == np.float64 and not self.settings.sum_to_one:
+            codes = self._with_faint_rows(codes, signals)
         return codes._replace(values=codes.values.astype(dtype, copy=False))
+
+    def _with_faint_rows(self, codes: Codes, signals: np.ndarray) -> Codes:
+        """Rows whose squares vanish pass for zeros, so they are coded again, magnified."""
+        suspects = np.flatnonzero(codes.objectives <= self.n_features * SMALLEST**2)
+        peaks = np.fmax.reduce(abs(signals[suspects]), axis=1)
+        if not len(rows := suspects[(peaks > 0) & (peaks < SMALLEST)]):
+            return codes
+        found = self._magnified.solve(signals[rows] * _ZOOM)
+        values, objectives = found.values / _ZOOM, found.objectives / _ZOOM / _ZOOM
+        found = found._replace(values=values, objectives=objectives)
+        return codes.replacing(rows, found, self.n_atoms)
+
+    @cached_property
+    def _magnified(self) -> "Solver":
+        """For signals times _ZOOM. A limit of LARGEST already leaves all their codes empty."""
+        alpha, error = min(self.settings.alpha * _ZOOM, LARGEST), self.settings.max_error
+        error = error and min(error * _ZOOM * _ZOOM, LARGEST)
+        return type(self)(self.atoms, replace(self.settings, alpha=alpha, max_error=error))
 
     def _in_turn(self, methods: list[Method], signals: np.ndarray) -> Codes:
         """A row goes on to the next method until its gap is within tol."""

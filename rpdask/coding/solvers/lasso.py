@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
+from rpdask.coding.signals import SMALLEST
 from rpdask.coding.solvers import fallbacks
 from rpdask.coding.solvers.base import LARGE, CompiledMethod, Method, Solver
 from rpdask.kernels.coding.active_set import solve_rows
@@ -19,6 +20,8 @@ from rpdask.kernels.memory import padded
 LARGEST_SUPPORT = 2048
 # The Gram matrix of large atoms is repaid once there is a row for every so many atoms.
 _ATOMS_FOR_A_ROW = 8
+# An objective under this may be that of a signal whose squares have vanished.
+_FAINT = SMALLEST**2
 
 
 class Lasso(Solver):
@@ -28,14 +31,15 @@ class Lasso(Solver):
         self, signal: np.ndarray, watch: Callable[[float, float], Any] | None = None
     ) -> np.ndarray:
         code = np.zeros(self.n_atoms, code_dtype(signal.dtype))
-        if watch and np.isfinite(signal).all():
+        if watch and SMALLEST <= np.abs(signal, dtype=np.float64).max() < np.inf:
             for codes in self._rounds(signal[None], step=2):
                 watch(codes.objectives.item(), codes.gaps.item())
             return self._dense_code(codes, code.dtype)
         if self._gram_fits(np.float32):
             # Straight from the kernel's memory, since here every NumPy call counts.
-            values, indices, (_, used), _, (gap,) = self._compiled(np.float32).run(signal[None])
-            if gap <= self.settings.tol:
+            arrays = self._compiled(np.float32).run(signal[None])
+            values, indices, (_, used), (objective,), (gap,) = arrays
+            if gap <= self.settings.tol and objective > _FAINT:
                 code.put(indices[:used], values[:used])
                 return code
         return super().solve_one(signal, watch)
