@@ -11,7 +11,7 @@ import numpy as np
 
 from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
 from rpdask.clustering.settings import Metric, Settings
-from rpdask.nearest.scaling import as_floats
+from rpdask.nearest.scaling import as_floats, squared_lengths
 
 
 def _array(*dimensions: str) -> Any:
@@ -120,7 +120,7 @@ class Model:
         """The model whose clusters are `groups`. Warns where it is not what was asked for."""
         centres, squares = groups.means, groups.errors / np.maximum(groups.masses, 1e-300)
         if settings.metric == "cosine":
-            lengths = np.sqrt(np.einsum("ij,ij->i", centres, centres))
+            lengths = np.sqrt(squared_lengths(centres))
             centres = centres / np.where(lengths > 0, lengths, 1)[:, None]
             # Rows that cancel leave no direction, and any serves as well as another.
             centres[lengths == 0] = centres.shape[1] ** -0.5

@@ -6,7 +6,6 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-from dask.array.utils import meta_from_array
 
 from rpdask.clustering.settings import Settings
 from rpdask.nearest.sparse import is_wide_sparse
@@ -88,7 +87,7 @@ class Sizes:
         """For a Dask array, and the greatest k among `asked`."""
         n, d = map(int, rows.shape)
         settings = max(asked, key=lambda each: each.nominal_k)
-        return cls(n, d, settings, is_wide_sparse(meta_from_array(rows), d))
+        return cls(n, d, settings, is_wide_sparse(rows))
 
     @property
     def k(self) -> int:

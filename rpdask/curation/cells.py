@@ -9,11 +9,12 @@ import numpy as np
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.pilot import Plan, plan_from, taken_graph
 from rpdask.clustering.passes.points import distinct
+from rpdask.clustering.passes.validity import refuse_invalid
 from rpdask.clustering.search.groups import Groups, residuals
 from rpdask.clustering.search.partition import Partition
 from rpdask.clustering.settings import Draw, Settings
 from rpdask.clustering.sizes import Sizes
-from rpdask.curation.settings import SubsetSettings, invalid_row
+from rpdask.curation.settings import SubsetSettings
 from rpdask.graphs.blocks import lone_task, map_rows, pick, shared
 from rpdask.graphs.run import compute
 from rpdask.hashing.counts import densities
@@ -99,8 +100,7 @@ def _label(start: int, block: Any, cells: Cells) -> tuple[np.ndarray]:
 
 
 def _cells(counted: Counted, plan: Plan, settings: SubsetSettings, count: int, name: str) -> Cells:
-    if counted.first_invalid is not None and settings.on_invalid == "raise":
-        raise invalid_row(counted.first_invalid, name, settings.metric == "cosine")
+    refuse_invalid(counted.invalid, settings, name)
     settings.count(counted.valid)
     rng = np.random.default_rng([settings.seed, Draw.FEW_ROWS])
     points, weights = _pool(counted, plan, rng)

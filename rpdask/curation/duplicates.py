@@ -12,9 +12,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
+from rpdask.clustering.passes.validity import refuse_invalid
 from rpdask.curation.planning import BASIS_ROWS, CELL_ROWS, plan_search, shortened
 from rpdask.curation.segments import Ranked
-from rpdask.curation.settings import DuplicateSettings, invalid_row
+from rpdask.curation.settings import DuplicateSettings
 from rpdask.graphs.blocks import call, shared
 from rpdask.graphs.executor import host_threads, is_in_process, threads
 from rpdask.graphs.progress import one_phase
@@ -126,9 +127,7 @@ class _Sweep:
                 self.indexes += index
                 hits, bad = fetch(settled)
                 indexed = is_open * indexed + part.stop - part.start - len(hits.rows) - len(bad)
-                if len(bad) and self.settings.on_invalid == "raise":
-                    row = ours.numbers(part.start + bad).min()
-                    raise invalid_row(row, ours.name, self.settings.cosine)
+                refuse_invalid(ours.numbers(part.start + bad), self.settings, ours.name)
                 numbers, invalid = ours.numbers(part.start + hits.rows), invalid + len(bad)
                 duplicate_of[numbers] = theirs.numbers(hits.ranks)
                 distances[numbers] = self.search.distances(hits.squares)

@@ -7,7 +7,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 from dask.delayed import Delayed
 
 from rpdask.graphs.blocks import call, map_rows
@@ -57,8 +56,7 @@ class Ranked:
 
     @property
     def _row_bytes(self) -> int:
-        width = int(self.rows.shape[1])
-        values = 2 * FOLDED_WIDTH if is_wide_sparse(meta_from_array(self.rows), width) else width
+        values = 2 * FOLDED_WIDTH if is_wide_sparse(self.rows) else int(self.rows.shape[1])
         return values * max(4, self.rows.dtype.itemsize) + _ROW_BYTES
 
 

@@ -12,6 +12,8 @@ Take = Literal["typical", "hardest", "random"]
 
 # Rows that differ by float32's rounding alone have a cosine this near 1.
 _SAME_DIRECTION = 1e-13
+# The rows that a report shows, and whose texts a result keeps for it.
+MOST_COPIED, SHOWN_ROWS = 15, 24
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,3 @@ class SubsetSettings:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def invalid_row(row: int, source: str, cosine: bool) -> ValueError:
-    fault = "is all zeros or holds NaN or inf" if cosine else "holds NaN or inf"
-    return ValueError(
-        f"row {row} of {source} {fault}; set on_invalid to 'skip' to pass over such rows"
-    )

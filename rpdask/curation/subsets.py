@@ -8,13 +8,12 @@ import numpy as np
 
 from rpdask.clustering.model import Model
 from rpdask.clustering.passes.labels import assign
+from rpdask.clustering.passes.points import row_digests
 from rpdask.clustering.settings import Draw
 from rpdask.curation.cells import Cells
 from rpdask.curation.settings import SubsetSettings
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.run import compute, fetch, persist
-from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import hash_rows
 from rpdask.nearest.ranking import members_of
 
 # Rows in no cell may be noise, or kinds too rare to tell from it. They get this share of a subset.
@@ -132,9 +131,9 @@ def _pick(start: int, labels: Any, keys: Any, before: np.ndarray, plan: Any) -> 
     places = np.arange(len(tied)) + (before[0, cells] - bounds[cells])
     count = wanted[cells]
     size = ties[cells]
-    runs, digests = places * count // size, np.empty(len(tied), np.uint64)
+    runs = places * count // size
     first, stop = -(-runs * size // count), -(-(runs + 1) * size // count)
-    hash_rows(frozen(np.column_stack([runs, cells, np.full(len(tied), float(seed))])), digests)
+    digests = row_digests(np.column_stack([runs, cells, np.full(len(tied), float(seed))]))
     is_picked = (labels >= 0) & (keys is not None and keys < thresholds[labels])
     is_picked[tied] = places - first == (digests >> np.uint64(16)).astype(np.int64) % (stop - first)
     return start + np.flatnonzero(is_picked), labels[is_picked]

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from scipy.sparse import csr_array, issparse, vstack
 
 from rpdask.graphs.executor import over
@@ -24,8 +26,10 @@ _TABLE_COST = 8
 USUAL_ROWS = 0.99
 
 
-def is_wide_sparse(block: Any, width: int | None = None) -> bool:
-    return hasattr(block, "indptr") and (width or block.shape[1]) > _DENSE_WIDTH
+def is_wide_sparse(rows: Any) -> bool:
+    """Of a block, or of a Dask array's blocks."""
+    block = meta_from_array(rows) if isinstance(rows, da.Array) else rows
+    return hasattr(block, "indptr") and rows.shape[1] > _DENSE_WIDTH
 
 
 def csr(values: np.ndarray, columns: np.ndarray, pointers: np.ndarray, width: int) -> Any:

@@ -17,7 +17,7 @@ from rpdask.clustering.settings import Settings
 from rpdask.curation import duplicates, subsets
 from rpdask.curation.duplicates import Found
 from rpdask.curation.segments import SEGMENT_BYTES, SEGMENTS_HELD, Ranked, best_first
-from rpdask.curation.settings import DuplicateSettings, SubsetSettings
+from rpdask.curation.settings import MOST_COPIED, SHOWN_ROWS, DuplicateSettings, SubsetSettings
 from rpdask.curation.thresholds import Trial, try_nearby
 from rpdask.graphs.events import heard_by
 from rpdask.graphs.executor import in_process
@@ -27,8 +27,6 @@ from rpdask.io.fingerprints import require_unchanged
 from rpdask.nearest.sparse import is_wide_sparse
 from rpdask.operations.running import Needs, require_columns, running
 
-# Rows whose texts a result keeps, for its report.
-_MOST_COPIED, _SHOWN_ROWS = 15, 24
 # Examples in a line of the summary, and the length of their texts.
 _TOLD_PAIRS, _TOLD_CHARACTERS = 2, 60
 # Past this, float64 skips whole numbers, such as times in nanoseconds.
@@ -153,9 +151,7 @@ def _names(data: Dataset, rows: Sequence[int]) -> list[str]:
 
 def _alike(*both: da.Array) -> list[Any]:
     """Wide sparse rows can be compared only with their like."""
-    if not (
-        sparse := [each for each in both if is_wide_sparse(meta_from_array(each), each.shape[1])]
-    ):
+    if not (sparse := list(filter(is_wide_sparse, both))):
         return list(both)
     meta = meta_from_array(sparse[0])
     return [rows.map_blocks(type(meta), meta=meta.astype(rows.dtype)) for rows in both]
@@ -214,7 +210,7 @@ class Outputs:
             pairs = np.array([pair[:2] for trial in trials for pair in trial.examples], int)
             rows, others = pairs.reshape(-1, 2).T
             originals, copies = np.unique(found.duplicate_of[is_dropped], return_counts=True)
-            others = np.append(others, originals[np.argsort(-copies, kind="stable")[:_MOST_COPIED]])
+            others = np.append(others, originals[np.argsort(-copies, kind="stable")[:MOST_COPIED]])
             texts = {"texts": named_texts(data, rows if dedup.against else np.append(rows, others))}
             if dedup.against:
                 texts["against_texts"] = named_texts(dedup.against, others)
@@ -249,7 +245,7 @@ class Outputs:
             }
             if data.ids is not None:
                 vectors["ids"] = curation.ids_at(data, subset.rows), "picked"
-            texts = named_texts(data, subset.rows[:: -(-len(subset.rows) // _SHOWN_ROWS)])
+            texts = named_texts(data, subset.rows[:: -(-len(subset.rows) // SHOWN_ROWS)])
             more = {"invalid": subset.invalid, "texts": texts, "run": self.history()}
             curation.write_group(path, data, facts | more, {}, **vectors)
 

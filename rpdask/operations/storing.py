@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, log2
 from typing import Any
 
 import dask.array as da
@@ -12,6 +11,7 @@ from rpdask.clustering.model import Model, Totals
 from rpdask.clustering.passes.buckets import bucket_codes, density
 from rpdask.clustering.passes.labels import assign
 from rpdask.clustering.settings import Settings
+from rpdask.clustering.sizes import Sizes
 from rpdask.io import Dataset
 from rpdask.operations.running import Needs, running
 
@@ -37,8 +37,7 @@ class Destination:
     def needs(self, rows: da.Array, settings: Settings) -> Needs:
         """Of labelling `rows` with a model that has these settings."""
         count, width = map(int, rows.shape)
-        projections = settings.n_projections
-        projections = ceil(log2(count)) if projections == "log" else projections
+        projections = Sizes(count, width, settings).projections
         per_row = LABEL_BYTES + self.codes * CODE_BYTES * projections + self.density * DENSITY_BYTES
         held = min(settings.nominal_k, count) * width * max(4, rows.dtype.itemsize)
         blocks = int(bool(settings.scale))

@@ -14,49 +14,31 @@ import numpy as np
 from rpdask.clustering.columns.measuring import guessed, is_at_hand, measure_graph
 from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
 from rpdask.clustering.model import Model
-from rpdask.clustering.passes.cells import count_runs, first_sweep, search_cells
+from rpdask.clustering.passes.cells import count_runs, search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
 from rpdask.clustering.passes.pilot import Plan, plan_from
-from rpdask.clustering.passes.reads import Checkpoint, Reads, is_in_cells
+from rpdask.clustering.passes.reads import Reads, is_in_cells
 from rpdask.clustering.passes.search import SampleCentres, search_sample
 from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.graphs.blocks import lone_task, map_rows, shared
-from rpdask.graphs.run import compute, fetch, persist
+from rpdask.graphs.run import compute
 from rpdask.nearest.scaling import as_floats
 from rpdask.nearest.tiles import tile_of
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Rescaled(SampleCentres):
-    """With the scale beside the centres, so that one checkpoint holds both."""
-
-    weight: float
-    middles: np.ndarray
-    deviations: np.ndarray
-
-    @classmethod
-    def of(cls, found: SampleCentres, scale: ColumnScale) -> "_Rescaled":
-        measures = {name: getattr(scale, name) for name in ("weight", "middles", "deviations")}
-        return cls(**vars(found), **measures)
-
-
+@dataclass
 class ScaledReads(Reads):
-    """Clusters are in scaled units. `earlier` is the scale of a model that the fit goes on from."""
+    """Clusters are in scaled units."""
 
-    def __init__(
-        self,
-        rows: da.Array,
-        weights: da.Array | None,
-        asked: tuple[Settings, ...],
-        checkpoint: Checkpoint | None = None,
-        earlier: ColumnScale | None = None,
-    ) -> None:
-        self._given, self._earlier, self._is_guess = rows, earlier, False
-        self.scale: ColumnScale | None = earlier
-        super().__init__(rows, weights, asked, checkpoint)
+    # At first, that of a model which the fit goes on from.
+    scale: ColumnScale | None = None
+
+    def __post_init__(self) -> None:
+        self._given, self._earlier, self._is_guess = self.rows, self.scale, False
+        super().__post_init__()
         self._first_divisors, self._first_scaler = divisors_of(self.scale), self.plan.scaler
-        self.rows = divided(rows, self._first_divisors)
+        self.rows = divided(self.rows, self._first_divisors)
 
     def pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
         settings, earlier = self.asked[0], self._earlier
@@ -84,28 +66,23 @@ class ScaledReads(Reads):
             plan = replace(plan, sampling=replace(plan.sampling, sizes=plan.sizes.whole_sample))
         measured = measure_graph(self._given, self.weights, guess.method)
         measured = lone_task("rpdask-scale", ColumnScale.inheriting, measured, self._earlier)
+        kinds = [*[SampleCentres] * len(self.asked), ColumnScale]
         if is_in_cells(plan, self.asked, init):
-            search = partial(self._search_cells, plan, guess, measured)
-            found = self.kept("sketch", _Rescaled, 1, search)
+            runs = count_runs(self.rows, self.weights, plan)
+            constants = shared((plan, guess), "rpdask-plan")
+            runs = map_rows("rpdask-rescaled", _rescaled_run, runs, measured, constants)
+            search = partial(search_cells, runs, plan, None, measured)
+            *found, scale = self.kept("sketch", kinds, search)
         else:
             counted = count_graph(self.rows, self.weights, plan)
             facts = plan, self.asked, init, guess
             graph = lone_task("rpdask-search", _search_rescaled, counted, measured, facts)
-            found = self.run("sketch", _Rescaled, graph, len(self.asked))
-        first = found[0]
-        self.scale = ColumnScale(guess.method, float(first.weight), first.middles, first.deviations)
+            *found, scale = self.run("sketch", kinds, graph)
+        # A checkpoint gives every field as an array.
+        self.scale = replace(scale, method=guess.method, weight=float(scale.weight))
         self.rows = divided(self._given, self.scale.divisors)
         self.plan = _rescaled(plan, guess.divisors / self.scale.divisors)
         return found, scaled_centres(init, self.scale, self.asked[0])
-
-    def _search_cells(self, plan: Plan, guess: ColumnScale, measured: da.Array) -> list[_Rescaled]:
-        runs = count_runs(self.rows, self.weights, plan)
-        runs = map_rows(
-            "rpdask-rescaled", _rescaled_run, runs, measured, shared((plan, guess), "rpdask-plan")
-        )
-        lazy = runs, first_sweep(runs, plan), measured
-        runs, sweep, measured = persist("sketch", *lazy, rows=plan.sizes.n)
-        return [_Rescaled.of(search_cells(runs, sweep, plan), fetch(measured).item())]
 
     def in_given_units(self, model: Model) -> Model:
         """The hash stays in the units in which the rows were counted."""
@@ -144,9 +121,9 @@ def _rescaled_run(start: int, run: Counted, scale: np.ndarray, guessed: Any) -> 
     return _at_scale(run, guessed[0], guessed[1], scale.item())
 
 
-def _search_rescaled(counted: Counted, scale: ColumnScale, facts: Any) -> list[_Rescaled]:
+def _search_rescaled(counted: Counted, scale: ColumnScale, facts: Any) -> list[Any]:
     first, asked, init, guess = facts
     counted = _at_scale(counted, first, guess, scale)
     plan = _rescaled(first, guess.divisors / scale.divisors)
     searches = search_sample(counted, plan, asked, scaled_centres(init, scale, asked[0]))
-    return [_Rescaled.of(found, scale) for found in searches]
+    return [*searches, scale]

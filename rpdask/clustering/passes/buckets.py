@@ -7,7 +7,7 @@ import numpy as np
 
 from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model
-from rpdask.clustering.passes.validity import invalid_row
+from rpdask.clustering.passes.validity import refuse_invalid
 from rpdask.graphs.blocks import map_rows, pick, shared
 from rpdask.hashing.buckets import Hasher
 from rpdask.hashing.counts import densities
@@ -17,7 +17,7 @@ from rpdask.nearest.tiles import tiles
 
 def bucket_codes(rows: da.Array, model: Model) -> da.Array:
     """Each row's bucket under each projection. An invalid row gets that of the origin."""
-    hashing = shared(_hash_of(model, rows), "rpdask-hasher")
+    hashing = shared(_hash_of(model), "rpdask-hasher")
     results = map_rows("rpdask-hash", _codes, divided(rows, model.hash_divisors), hashing)
     return pick("rpdask-codes", results, 0, np.uint64, len(model.hash_matrices))
 
@@ -25,17 +25,16 @@ def bucket_codes(rows: da.Array, model: Model) -> da.Array:
 def density(rows: da.Array, model: Model) -> da.Array:
     """The weight of the fit's rows that share a bucket with each row, as a mean over the
     projections. An invalid row is refused, or gets NaN."""
-    hashing = _hash_of(model, rows)
+    hashing = _hash_of(model)
     if not len(model.hash_counts):
         raise ValueError("a model of version 0.2.0 holds no counts, so fit it again for densities")
-    constants = shared((*hashing, model.hash_counts), "rpdask-hasher")
-    skips = model.settings.on_invalid == "skip"
+    constants = shared((*hashing, model.hash_counts, model.settings), "rpdask-hasher")
     rows = divided(rows, model.hash_divisors)
-    results = map_rows("rpdask-hash", _densities, rows, constants, model.hash_unit, skips)
+    results = map_rows("rpdask-hash", _densities, rows, constants, model.hash_unit)
     return pick("rpdask-density", results, 0, np.float64)
 
 
-def _hash_of(model: Model, rows: da.Array) -> tuple[Scaler, Hasher]:
+def _hash_of(model: Model) -> tuple[Scaler, Hasher]:
     if not model.hash_slots:
         raise ValueError("a model made from summaries or a stream has no buckets")
     settings, arrays = model.settings, (model.hash_basis, model.hash_matrices, model.hash_offsets)
@@ -45,16 +44,13 @@ def _hash_of(model: Model, rows: da.Array) -> tuple[Scaler, Hasher]:
 
 def _codes(start: int, block: Any, hashing: tuple[Scaler, Hasher]) -> tuple[np.ndarray]:
     scaler, hasher = hashing
-    return (
-        np.concatenate([hasher.codes(tile) for _, tile in tiles(block, scaler)]).astype(np.uint64),
-    )
+    codes = [hasher.codes(tile) for _, tile in tiles(block, scaler)]
+    return (np.concatenate(codes).astype(np.uint64),)
 
 
-def _densities(start: int, block: Any, hashing: Any, unit: float, skips: bool) -> tuple[np.ndarray]:
-    (scaler, hasher, counts), found = hashing, np.empty(block.shape[0])
+def _densities(start: int, block: Any, hashing: Any, unit: float) -> tuple[np.ndarray]:
+    (scaler, hasher, counts, settings), found = hashing, np.empty(block.shape[0])
     for part, tile in tiles(block, scaler):
-        is_invalid = np.isnan(tile.norms)
-        if is_invalid.any() and not skips:
-            raise invalid_row(start + part.start + int(is_invalid.argmax()), scaler.cosine)
-        found[part] = np.where(is_invalid, np.nan, densities(counts, hasher.codes(tile)))
+        found[part] = np.where(np.isnan(tile.norms), np.nan, densities(counts, hasher.codes(tile)))
+    refuse_invalid(start + np.flatnonzero(np.isnan(found)), settings)
     return (found * unit,)

@@ -76,7 +76,7 @@ def count_runs(rows: da.Array, weights: Any, plan: Plan, earlier: Any = None) ->
     return merged_runs("rpdask-counts", blocks, partial(merge_counted, sizes=sizes), most)
 
 
-def first_sweep(runs: da.Array, plan: Plan, start: Any = None) -> da.Array:
+def _first_sweep(runs: da.Array, plan: Plan, start: Any) -> da.Array:
     """Cells drawn from a part of the sample, or around the earlier standard centres `start`."""
     sizes, few = plan.sampling.sizes, max(_LEAST_ROWS, _ROWS_PER_CELL * plan.sizes.cells)
     trim = partial(merge_counted, sizes=tuple(size * few // sizes[0] for size in sizes))
@@ -84,8 +84,10 @@ def first_sweep(runs: da.Array, plan: Plan, start: Any = None) -> da.Array:
     return lone_task("rpdask-cells", _first, counted, plan, few / sizes[0], start)
 
 
-def search_cells(runs: da.Array, sweep: da.Array, plan: Plan) -> SampleCentres:
-    """From `count_runs` and `first_sweep`, both persisted."""
+def search_cells(runs: da.Array, plan: Plan, start: Any, *beside: da.Array) -> list[Any]:
+    """The SampleCentres of `count_runs`, and then the values `beside`, which share its read."""
+    lazy = runs, _first_sweep(runs, plan, start), *beside
+    runs, sweep, *kept = persist("sketch", *lazy, rows=plan.sizes.n)
     tasks, constant = min(plan.sizes.cells, MOST_CELL_TASKS), shared(plan, "rpdask-plan")
     route = partial(_route, tasks=tasks, is_sketch=len(plan.basis) > 0)
     while True:
@@ -94,7 +96,7 @@ def search_cells(runs: da.Array, sweep: da.Array, plan: Plan) -> SampleCentres:
         found = lone_task("rpdask-joined", attrgetter("result"), sweep)
         sweep, found = persist("search", sweep, found)
         if result := fetch(found).item():
-            return result
+            return [result, *(fetch(each).item() for each in kept)]
 
 
 def _first(counted: Counted, plan: Plan, part: float, start: Any) -> _Sweep:

@@ -18,7 +18,8 @@ class Counted(NamedTuple):
     counts: Counts
     sample: Sample
     valid: int
-    first_invalid: int | None
+    # The number of the first invalid row, if there is one.
+    invalid: list[int]
 
 
 def count_graph(
@@ -40,12 +41,9 @@ def _count_block(start: int, block: Any, weights: Any, constants: tuple[Plan, An
     plan, earlier = constants
     sampling, table = plan.sampling, np.zeros(plan.hasher.buckets)
     stream = draws(start, plan.seed)
-    samples, valid, first_invalid = [], 0, None
+    samples, is_invalid = [], np.empty(block.shape[0], bool)
     for part, tile in tiles(block, plan.scaler):
-        invalid = np.flatnonzero(np.isnan(tile.norms))
-        valid += len(tile.norms) - len(invalid)
-        if first_invalid is None and len(invalid):
-            first_invalid = start + part.start + int(invalid[0])
+        is_invalid[part] = np.isnan(tile.norms)
         masses = tile_weights(start, part, weights, tile.norms) / plan.unit_weight
         codes = plan.hasher.codes(tile)
         count_into(table, codes, masses)
@@ -57,7 +55,8 @@ def _count_block(start: int, block: Any, weights: Any, constants: tuple[Plan, An
         rest = (values[kept] for values in (tile.norms, codes, masses, odds, chances))
         points, numbers = tile.sketch(plan.basis, kept), start + part.start + kept
         samples.append(Sample(points, numbers, *rest, sampling.thresholds))  # type: ignore[call-arg]
-    return Counted(Counts.of(table), Sample.merge(samples, sampling.sizes), valid, first_invalid)
+    invalid, sample = start + np.flatnonzero(is_invalid), Sample.merge(samples, sampling.sizes)
+    return Counted(Counts.of(table), sample, len(is_invalid) - len(invalid), invalid[:1].tolist())
 
 
 def merge_counted(parts: list[Counted], sizes: tuple[int, ...]) -> Counted:
@@ -65,5 +64,5 @@ def merge_counted(parts: list[Counted], sizes: tuple[int, ...]) -> Counted:
         Counts.merge([part.counts for part in parts]),
         Sample.merge([part.sample for part in parts], sizes),
         sum(part.valid for part in parts),
-        next((part.first_invalid for part in parts if part.first_invalid is not None), None),
+        [row for part in parts for row in part.invalid][:1],
     )

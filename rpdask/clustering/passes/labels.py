@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 
 from rpdask.clustering.columns.scale import divided
 from rpdask.clustering.model import Model, Totals
-from rpdask.clustering.passes.validity import invalid_row, tile_weights
+from rpdask.clustering.passes.validity import refuse_invalid, tile_weights
 from rpdask.clustering.search.noise import model_radii
 from rpdask.graphs.blocks import map_rows, pick, shared, tree_reduce
 from rpdask.graphs.events import emit
@@ -18,7 +17,6 @@ from rpdask.graphs.executor import over, threads
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import float_type
 from rpdask.nearest.sparse import is_wide_sparse, on_used_columns
-from rpdask.nearest.tiles import Tile
 
 # Of inexact labels, about so many are checked, which tells their agreement to a tenth of a percent.
 _CHECKED_ROWS = 4096
@@ -64,11 +62,11 @@ class Labeller:
         """Made for these `rows` alone, it checks a sample of any inexact labels."""
         self.settings = model.settings
         centres, columns = np.ascontiguousarray(model.scaled_centers), None
-        if rows is not None and is_wide_sparse(meta_from_array(rows), centres.shape[1]):
+        if rows is not None and is_wide_sparse(rows):
             centres, columns = on_used_columns(centres)
         self.centres = Centres(centres, model.settings.metric == "cosine", columns, model.radii)
         self.radii = model_radii(centres, model.radii, model.masses, self.centres.cosine)
-        self.outlier_limit, self._divisors = model.outlier_limit, model.divisors
+        self.outlier_limit, self.divisors = model.outlier_limit, model.divisors
         self._is_exact = model.settings.exact_labels or not self.centres.is_grouped
         self._checked_share = (
             0 if self._is_exact or rows is None else _CHECKED_ROWS / (len(rows) or 1)
@@ -76,12 +74,13 @@ class Labeller:
 
     def label(self, start: int, block: Any, weights: np.ndarray | None = None) -> tuple[Any, ...]:
         """A block's labels, distances, scores and tally."""
-        block = divided(block, self._divisors)
+        block = divided(block, self.divisors)
         labels, squares = np.empty(block.shape[0], np.int32), np.empty(block.shape[0])
         for part, tile in self.centres.tiles(block):
             labels[part], squares[part] = self.centres.nearest(tile, self._is_exact)
-            squares[part][self._invalid(start + part.start, tile)] = np.nan
+            squares[part][np.isnan(tile.norms)] = np.nan
         is_bad, roots = np.isnan(squares), np.sqrt(squares)
+        refuse_invalid(start + np.flatnonzero(is_bad), self.settings)
         counts = np.count_nonzero(is_bad), *self._check(start, block, labels, squares)
         with np.errstate(over="ignore"):
             distances, scores = roots.astype("f4"), (roots / self.radii[labels]).astype("f4")
@@ -122,21 +121,6 @@ class Labeller:
             over(len(rows), rows.size * len(self.radii), fill)
         return labels
 
-    def transform(self, start: int, block: Any) -> tuple[np.ndarray]:
-        """A block's distances to every centre."""
-        out = np.empty((block.shape[0], len(self.radii)), float_type(block.dtype))
-        for part, tile in self.centres.tiles(divided(block, self._divisors)):
-            bad = self._invalid(start + part.start, tile)
-            out[part] = np.sqrt(self.centres.distances(tile.raw))
-            out[part][bad] = np.nan
-        return (out,)
-
-    def _invalid(self, first: int, tile: Tile) -> np.ndarray:
-        bad = np.flatnonzero(np.isnan(tile.norms))
-        if len(bad) and self.settings.on_invalid == "raise":
-            raise invalid_row(first + bad[0], self.centres.cosine)
-        return bad
-
 
 def assign(rows: da.Array, model: Model, weights: da.Array | None = None) -> Assignment:
     results = map_rows("rpdask-labels", _label, rows, weights, _labeller(rows, model))
@@ -175,7 +159,13 @@ def _label_only(start: int, block: Any, weights: Any, labeller: Labeller, dtype:
 
 
 def _transform(start: int, block: Any, labeller: Labeller) -> tuple[np.ndarray]:
-    return labeller.transform(start, block)
+    """A block's distances to every centre."""
+    out = np.empty((block.shape[0], len(labeller.radii)), float_type(block.dtype))
+    for part, tile in labeller.centres.tiles(divided(block, labeller.divisors)):
+        out[part] = np.sqrt(labeller.centres.distances(tile.raw))
+        out[part][np.isnan(tile.norms)] = np.nan
+    refuse_invalid(start + np.flatnonzero(np.isnan(out[:, 0])), labeller.settings)
+    return (out,)
 
 
 def _totals(results: da.Array, k: int) -> da.Array:

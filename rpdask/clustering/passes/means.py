@@ -89,13 +89,9 @@ def _clusters(
         **vars(whole),
         columns=columns,
         squared_weights=np.bincount(labels, squared_weights, len(whole)),
-        unsaved=np.array(_unsaved(checked, standard_centres(whole.means, scaler), columns)),
+        unsaved=np.array(_unsaved(checked, scaler.float32(whole.means)[0], columns)),
         explained=np.array(spread(whole.means, whole.masses)),
     )
-
-
-def standard_centres(means: np.ndarray, scaler: Scaler) -> np.ndarray:
-    return scaler.float32(means)[0]
 
 
 def _bands(means: np.ndarray) -> list[slice]:

@@ -70,10 +70,10 @@ def distinct(points: Any) -> tuple[np.ndarray, np.ndarray]:
     """One of each value, in a scrambled order set by the values alone; and each point's place."""
     if not isinstance(points, np.ndarray | Pieces):
         # Sums over a row's non-zeros of 32-bit digests, which float64 adds exactly.
-        entries = _digests(np.column_stack([points.indices, points.data]).astype(np.float64))
+        entries = row_digests(np.column_stack([points.indices, points.data]).astype(np.float64))
         halves = entries.view(np.uint32).reshape(-1, 2).T * (points.data != 0)
         points = np.column_stack([row_sums(points, half) for half in halves])
-    keys = _digests(points)
+    keys = row_digests(points)
     order = np.argsort(keys)
     suspects = np.flatnonzero(np.diff(keys[order]) == 0)
     is_first = np.ones(len(points), bool)
@@ -83,9 +83,9 @@ def distinct(points: Any) -> tuple[np.ndarray, np.ndarray]:
     return order[is_first], places
 
 
-def _digests(points: np.ndarray | Pieces) -> np.ndarray:
+def row_digests(points: np.ndarray | Pieces) -> np.ndarray:
     if isinstance(points, Pieces):
-        return np.concatenate(each(_digests, points.pieces))[points.places]
+        return np.concatenate(each(row_digests, points.pieces))[points.places]
     keys = np.empty(len(points), np.uint64)
     hash_rows(frozen(points), keys)
     return keys

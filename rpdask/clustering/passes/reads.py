@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from rpdask.clustering.passes.cells import count_runs, first_sweep, search_cells
+from rpdask.clustering.passes.cells import count_runs, search_cells
 from rpdask.clustering.passes.count import Counted, count_graph
-from rpdask.clustering.passes.means import Clusters, clusters_from, standard_centres
+from rpdask.clustering.passes.means import Clusters, clusters_from
 from rpdask.clustering.passes.pilot import Plan, Sampling, plan_from, taken_graph
 from rpdask.clustering.passes.sample import BY_DENSITY
 from rpdask.clustering.passes.search import SampleCentres, require_rows, search_sample
@@ -19,8 +19,9 @@ from rpdask.clustering.settings import Settings
 from rpdask.clustering.sizes import Sizes
 from rpdask.graphs.blocks import lone_task, shared
 from rpdask.graphs.events import emit
-from rpdask.graphs.run import compute, persist
+from rpdask.graphs.run import compute
 from rpdask.hashing.counts import Counts, densities
+from rpdask.nearest.scaling import squared_lengths
 
 # Dicts of arrays by name, as a dict or a folder keeps them.
 Checkpoint = Any
@@ -59,23 +60,20 @@ class _Densities:
     sums: np.ndarray
 
 
+@dataclass
 class Reads:
-    """`checkpoint` keeps each pass that finishes.
+    """A subclass may change the rows' units, in `pilot` and `first_search`."""
 
-    A subclass may change the rows' units, in `pilot` and `first_search`.
-    """
+    rows: da.Array
+    weights: da.Array | None
+    asked: tuple[Settings, ...]
+    # Keeps each pass that finishes.
+    checkpoint: Checkpoint | None = None
 
-    def __init__(
-        self,
-        rows: da.Array,
-        weights: da.Array | None,
-        asked: tuple[Settings, ...],
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
-        self.rows, self.weights, self.asked, self.checkpoint = rows, weights, asked, checkpoint
+    def __post_init__(self) -> None:
         self.done: list[str] = []
-        sizes = Sizes.of(rows, asked)
-        self.plan = self.pilot(taken_graph(rows, weights, sizes.pilot_rows), sizes)
+        sizes = Sizes.of(self.rows, self.asked)
+        self.plan = self.pilot(taken_graph(self.rows, self.weights, sizes.pilot_rows), sizes)
 
     def pilot(self, taken: da.Array, sizes: Sizes) -> Plan:
         graph = lone_task("rpdask-plan", plan_from, taken, self.asked[0], sizes)
@@ -160,20 +158,19 @@ class Reads:
         """Whole centres for a pass. For sparse rows they are on `columns`, unless `is_wide`."""
         scaler = self.plan.scaler
         if not self.plan.sizes.sparse:
-            return SampleCentres.at(standard_centres(means, scaler))
+            return SampleCentres.at(scaler.float32(means)[0])
         if is_wide:
             columns = np.union1d(np.append(columns, 0), np.flatnonzero(scaler.origin))
             means = means[:, columns]
-        return SampleCentres.at(standard_centres(means, scaler.on(columns)), columns=columns)
+        return SampleCentres.at(scaler.on(columns).float32(means)[0], columns=columns)
 
     def _count_first(self) -> None:
         """One more read, so that the counts of all rows steer the sample."""
         plan = self.plan
         trial = replace(plan, sampling=replace(plan.sampling, sizes=(_TRIAL_SAMPLE,) * 3))
         counted = count_graph(self.rows, self.weights, trial)
-        (made,) = self.run(
-            "count", _Densities, lone_task("rpdask-densities", _densities, counted, plan), 1
-        )
+        graph = lone_task("rpdask-densities", _densities, counted, plan)
+        (made,) = self.run("count", [_Densities], graph)
         sums = made.sums[0], plan.sampling.sums[1], made.sums[1]
         self.plan = replace(
             plan, sampling=Sampling(plan.sizes.sample, plan.sizes.n, np.array(sums), made.counts)
@@ -189,37 +186,32 @@ class Reads:
     ) -> list[SampleCentres]:
         if is_in_cells(plan, asked, start if role == "init" else None):
             runs = count_runs(self.rows, self.weights, plan, earlier)
-            start = None if start is None else standard_centres(start, plan.scaler)
-
-            def search() -> list[SampleCentres]:
-                lazy = runs, first_sweep(runs, plan, start)
-                kept_runs, sweep = persist("sketch", *lazy, rows=plan.sizes.n)
-                return [search_cells(kept_runs, sweep, plan)]
-
-            return self.kept("sketch", SampleCentres, 1, search)
+            start = None if start is None else plan.scaler.float32(start)[0]
+            return self.kept("sketch", [SampleCentres], lambda: search_cells(runs, plan, start))
         counted = count_graph(self.rows, self.weights, plan, earlier)
         graph = lone_task("rpdask-search", search_sample, counted, plan, asked, start, role)
-        return self.run("sketch", SampleCentres, graph, len(asked))
+        return self.run("sketch", [SampleCentres] * len(asked), graph)
 
     def _sums(self, plan: Plan, searches: list[SampleCentres], counts: list[int]) -> list[Clusters]:
         assigner = shared(Assigner(plan, searches), "rpdask-assigner")
         summed = sums_graph(self.rows, self.weights, assigner, plan.sizes)
         graph = lone_task("rpdask-centres", clusters_from, summed, assigner, tuple(counts))
-        return self.run("sums", Clusters, graph, len(searches))
+        return self.run("sums", [Clusters] * len(searches), graph)
 
-    def run(self, phase: str, kind: type, graph: da.Array, count: int) -> list[Any]:
+    def run(self, phase: str, kinds: list[Any], graph: da.Array) -> list[Any]:
         rows = self.plan.sizes.n
-        return self.kept(phase, kind, count, lambda: compute(phase, graph, rows=rows)[0].item())
+        return self.kept(phase, kinds, lambda: compute(phase, graph, rows=rows)[0].item())
 
-    def kept(self, phase: str, kind: type, count: int, read: Callable[[], Any]) -> list[Any]:
+    def kept(self, phase: str, kinds: list[Any], read: Callable[[], Any]) -> list[Any]:
+        """What `read` gives: a dataclass of each of these kinds."""
         repeat = self.done.count(phase) or ""
-        names = [f"{phase}{repeat}-{i}" for i in range(count)]
+        names = [f"{phase}{repeat}-{i}" for i in range(len(kinds))]
         self.done.append(phase)
         if self.checkpoint is None:
             return read()
         if all(found := [self.checkpoint.get(name) for name in names]):
             emit("resumed", passes=[phase])
-            return [kind(**arrays) for arrays in found]
+            return [kind(**arrays) for kind, arrays in zip(kinds, found, strict=True)]
         for name, result in zip(names, results := read(), strict=True):
             self.checkpoint[name] = vars(result)
         return results
@@ -265,8 +257,5 @@ def _saves(
 ) -> bool:
     errors = [each.error for each in (new, old)]
     if settings.metric == "cosine":  # The centres will have length 1.
-        errors = [
-            2 * each.masses @ (1 - np.sqrt(np.einsum("ij,ij->i", each.means, each.means)))
-            for each in (new, old)
-        ]
+        errors = [2 * c.masses @ (1 - np.sqrt(squared_lengths(c.means))) for c in (new, old)]
     return errors[1] - errors[0] > min(of_error * errors[1], of_explained * old.explained)

@@ -11,7 +11,7 @@ from rpdask.clustering.passes.count import Counted
 from rpdask.clustering.passes.pilot import Plan
 from rpdask.clustering.passes.points import weighted
 from rpdask.clustering.passes.sample import BY_DENSITY
-from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster
+from rpdask.clustering.passes.validity import nothing_to_cluster, refuse_invalid
 from rpdask.clustering.search.clusters import Solution, find_clusters, improve_clusters
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.noise import inliers, outlier_limit, radii_of
@@ -81,8 +81,7 @@ class SampleCentres:
 
 
 def require_rows(counted: Counted, settings: Settings) -> None:
-    if counted.first_invalid is not None and settings.on_invalid == "raise":
-        raise invalid_row(counted.first_invalid, settings.metric == "cosine")
+    refuse_invalid(counted.invalid, settings)
     if not len(counted.counts.buckets):
         raise nothing_to_cluster(counted.valid)
 

@@ -168,8 +168,8 @@ def _sums(raws: list[tuple[slice, Any]], members: tuple[_Members, ...]) -> Sums:
     columns = weights, weights * weights, weights * squares
     totals = np.column_stack([np.bincount(places, each)[: len(used)] for each in columns])
     if not isinstance(raws[0][1], np.ndarray):
-        sums = (sums_by_label(raw, places[at], weights[at], len(used) or 1) for at, raw in raws)
-        return Sums(used, sum(sums)[: len(used)], totals)
+        first, *more = (sums_by_label(x, places[at], weights[at], len(is_used)) for at, x in raws)
+        return Sums(used, sum(more, first)[: len(used)], totals)
     rows = np.zeros((len(used), raws[0][1].shape[1]))
     for part, raw in raws:
         add_rows(raw, places[part], weights[part], rows)

@@ -1,11 +1,18 @@
 """Refusals for rows and weights that cannot be clustered."""
 
+from typing import Any
+
 import numpy as np
 
 
-def invalid_row(row: int, cosine: bool) -> ValueError:
-    fault = "is all zeros or holds NaN or inf" if cosine else "holds NaN or inf"
-    return ValueError(f"row {row} {fault}; set on_invalid to 'skip' to label such rows -1")
+def refuse_invalid(rows: Any, settings: Any, source: str = "") -> None:
+    """For the numbers of the invalid rows. A job that labels none names its `source`."""
+    if len(rows) and settings.on_invalid == "raise":
+        fault = "is all zeros or " * (settings.metric == "cosine") + "holds NaN or inf"
+        place, use = (
+            (f" of {source}", "pass over such rows") if source else ("", "label such rows -1")
+        )
+        raise ValueError(f"row {min(rows)}{place} {fault}; set on_invalid to 'skip' to {use}")
 
 
 def nothing_to_cluster(valid: int) -> ValueError:

@@ -11,7 +11,8 @@ from rpdask.clustering.columns.measuring import measure_graph
 from rpdask.clustering.columns.scale import ColumnScale, divided, divisors_of
 from rpdask.clustering.memory import cached
 from rpdask.clustering.model import Model, Summary
-from rpdask.clustering.passes.validity import invalid_row, nothing_to_cluster, tile_weights
+from rpdask.clustering.passes.points import row_digests
+from rpdask.clustering.passes.validity import nothing_to_cluster, refuse_invalid, tile_weights
 from rpdask.clustering.search.clusters import inherited_numbers
 from rpdask.clustering.search.groups import Groups
 from rpdask.clustering.search.noise import inliers
@@ -31,8 +32,6 @@ from rpdask.clustering.summaries.sites import (
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
 from rpdask.graphs.executor import threads
 from rpdask.graphs.run import compute
-from rpdask.kernels.jit import frozen
-from rpdask.kernels.kmeans.rows import hash_rows
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.scaling import as_floats
 from rpdask.nearest.sparse import dense
@@ -136,8 +135,7 @@ def _rows_as_groups(
     scale = measured.item() if settings.scale else None
     block, cosine = divided(block, divisors_of(scale)), settings.metric == "cosine"
     block, valid = valid_rows(dense(block), cosine)
-    if not valid.all() and settings.on_invalid == "raise":
-        raise invalid_row(int(valid.argmin()), cosine)
+    refuse_invalid(np.flatnonzero(~valid), settings)
     masses = tile_weights(0, slice(0, len(block)), given, np.where(valid, 0, np.nan))
     return Groups.of_rows(block, masses)[masses > 0], scale
 
@@ -147,17 +145,14 @@ def seen_rows(rows: da.Array, earlier: Sequence[str]) -> tuple[int, str, str | N
 
     A digest holds a count and a sum over rows, so neither their order nor their chunks change it.
     """
-    ends = np.unique(np.minimum([len(rows), *map(_row_count, earlier)], len(rows)))
+    counts = [int(digest.partition(":")[0]) for digest in earlier]
+    ends = np.unique(np.minimum([len(rows), *counts], len(rows)))
     parts = map_rows("rpdask-digest", _sums_before, rows, shared(ends, "rpdask-rows"))
     (sums,) = compute("digest", tree_reduce("rpdask-digest", parts, sum), rows=len(rows))
     totals = zip(ends.tolist(), sums.item(), strict=True)
     digests = {end: f"{end}:{total:016x}" for end, total in totals}
     seen = max((end for end, digest in digests.items() if digest in earlier), default=0)
     return seen, digests[len(rows)], digests.get(seen)
-
-
-def _row_count(digest: str) -> int:
-    return int(digest.partition(":")[0])
 
 
 def _sums_before(start: int, block: Any, ends: np.ndarray) -> np.ndarray:
@@ -168,6 +163,4 @@ def _sums_before(start: int, block: Any, ends: np.ndarray) -> np.ndarray:
 
 
 def _running_sums(rows: np.ndarray) -> np.ndarray:
-    digests = np.zeros(len(rows) + 1, np.uint64)
-    hash_rows(frozen(as_floats(rows, False)), digests[1:])
-    return np.cumsum(digests)
+    return np.cumsum(np.append(np.uint64(0), row_digests(as_floats(rows, False))))

@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpdask.curation.settings import MOST_COPIED, SHOWN_ROWS
 from rpdask.monitor.report.clusters import row_names
 from rpdask.results.stores import read_array
 
-_MOST_COPIED = 15
 _BINS = 10
 # Clusters are put in this many bands by size, each with as many clusters.
 _BANDS = 8
-_SHOWN_ROWS = 24
 
 
 class _Row(NamedTuple):
@@ -25,7 +24,7 @@ def describe_duplicates(group: Any) -> dict[str, Any]:
     duplicate_of = read_array(group, "duplicate_of")
     is_dropped = duplicate_of >= 0
     originals, copies = np.unique(duplicate_of[is_dropped], return_counts=True)
-    most = np.argsort(-copies, kind="stable")[:_MOST_COPIED]
+    most = np.argsort(-copies, kind="stable")[:MOST_COPIED]
 
     def named(rows: Any, are_partners: bool = False) -> list[_Row]:
         if are_partners and facts["against"]:
@@ -63,7 +62,7 @@ def describe_subset(group: Any) -> dict[str, Any]:
     sizes, picked = sizes[sizes > 0], picked[sizes > 0]
     bands = np.array_split(np.argsort(sizes, kind="stable"), min(_BANDS, len(sizes)))
     shown = np.searchsorted(selected, sorted(map(int, texts)))
-    shown = shown if texts else np.arange(0, len(selected), 1 + len(selected) // _SHOWN_ROWS)
+    shown = shown if texts else np.arange(0, len(selected), 1 + len(selected) // SHOWN_ROWS)
     names = row_names(group, shown, selected.shape) if "ids" in group else selected[shown]
     return {
         "sizes": sizes,
