@@ -29,7 +29,7 @@ from rpdask.monitor.report import write_report
 from rpdask.results.clusters import save_model
 from rpdask.results.staging import claim
 
-WIDTH, VOCABULARY, REPEATS = 384, 50_000, 2
+WIDTH, VOCABULARY, REPEATS = 384, 50_000, 4
 # Rows, words a text, and k.
 RUNS = ((30_000, 8, 200), (200_000, 8, 1000), (100_000, 300, 100))
 
