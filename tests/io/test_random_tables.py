@@ -108,8 +108,6 @@ def test_csv(made, delimiter, has_index, is_quoted, piece_bytes):
         frame.to_csv(
             path := f"{folder}/t.csv", sep=delimiter, index=has_index, quoting=int(is_quoted)
         )
-        stored = pd.read_csv(
-            path, sep=delimiter, float_precision="round_trip",
-            dtype={"id": frame["id"].dtype}, converters={"e": json.loads},
-        )  # fmt: skip
+        kinds = {"dtype": {"id": frame["id"].dtype}, "converters": {"e": json.loads}}
+        stored = pd.read_csv(path, sep=delimiter, **kinds)
         assert_reads_as(path, stored, features, piece_bytes)

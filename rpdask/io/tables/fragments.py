@@ -129,7 +129,7 @@ def _read_period(read: Read, name: str, dtype: str, names: list[str], *args: Any
     for table in map(_as_table, read(names, *args)):
         if name in names:
             periods = pandas_dtype(dtype).__from_arrow__(plain(table[name]))
-            texts = pa.array(periods.astype(str), pa.string(), periods.isna())
+            texts = pa.array(np.asarray(periods.astype(str)), pa.string(), periods.isna())
             table = table.set_column(names.index(name), name, texts)
         yield table
 
