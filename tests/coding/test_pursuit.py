@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.decomposition import sparse_encode
 from sklearn.linear_model import orthogonal_mp
 
@@ -133,3 +134,14 @@ def test_a_row_whose_squares_overflow_is_invalid(options):
         SparseCoder(atoms, **options).transform(rows)
     codes = SparseCoder(atoms, on_invalid="skip", dense=True, **options).transform(rows)
     assert codes[0, 0] > 0.8 and np.isnan(codes[1]).all()
+
+
+@pytest.mark.parametrize("baseline", [1000, 10_000])
+def test_float32_rows_with_a_common_baseline_get_all_their_atoms(each_method, baseline):
+    """The atoms are then so alike that a tiny correlation still explains much."""
+    digits = load_digits().data + baseline
+    atoms, signals = unit(digits[:200]).astype("f4"), digits[300:340]
+    codes = solve(atoms, signals.astype("f4"), n_nonzero=20)
+    expected = orthogonal_mp(as_float64(atoms).T, signals.T, n_nonzero_coefs=20).T
+    assert (codes.getnnz(axis=1) == 20).all()
+    assert errors(codes, atoms, signals).mean() < 1.05 * errors(expected, atoms, signals).mean()

@@ -63,7 +63,8 @@ class Pursuit(Solver):
         """All rows step together, each with a QR factor of the atoms that it has chosen."""
         (n, d), most, seen = signals.shape, self._most, ~np.isnan(signals)
         residuals = np.where(seen, signals, 0).astype(np.float64)
-        noise = NOISE * np.finfo(code_dtype(signals.dtype)).eps * np.linalg.norm(residuals, axis=1)
+        noise, finest = (NOISE * np.finfo(t).eps for t in (code_dtype(signals.dtype), np.float64))
+        norms = np.linalg.norm(residuals, axis=1)
         lengths = np.ones((n, 1), rough.dtype) if seen.all() else np.sqrt(seen @ rough.T**2)
         lengths[lengths == 0] = np.inf
         basis, factor = np.zeros((n, most, d)), np.tile(np.eye(most), (n, 1, 1))
@@ -74,7 +75,8 @@ class Pursuit(Solver):
             unfinished = errors > (self.settings.max_error or 0)
             if not len(live := live[unfinished]):
                 break
-            units = (residuals[live] / np.sqrt(errors[unfinished, None])).astype(rough.dtype)
+            left = np.sqrt(errors[unfinished])
+            units = (residuals[live] / left[:, None]).astype(rough.dtype)
             best = (abs(units @ rough.T) / lengths[live]).argmax(axis=1)
             new, earlier, inside = atoms[best] * seen[live], basis[live, :step], 0
             size, pull = np.linalg.norm(new, axis=1), abs(np.vecdot(new, residuals[live]))
@@ -82,7 +84,9 @@ class Pursuit(Solver):
                 overlaps = np.vecdot(earlier, new[:, None])
                 new, inside = new - (overlaps[:, None] @ earlier)[:, 0], inside + overlaps
             outside = np.linalg.norm(new, axis=1)
-            helps = (pull > noise[live] * size) & (outside > _DEPENDENT * size)
+            # As in the kernel: the rounding of the signal, of the atom, and of this arithmetic.
+            floors = noise * norms[live] * outside, noise * left * size, finest * norms[live] * size
+            helps = (pull > np.max(floors, axis=0)) & (outside > _DEPENDENT * size)
             live, new = live[helps], new[helps] / outside[helps, None]
             chosen[live, step], basis[live, step] = best[helps], new
             factor[live, : step + 1, step] = np.c_[inside, outside][helps]

@@ -34,6 +34,8 @@ from rpdask.kernels.memory import aligned_zeros, padded
 # A correlation under this many roundings of the signal's length says nothing.
 NOISE = 16
 _NOISE32, _NOISE64 = NOISE * 2.0**-23, NOISE * 2.0**-52
+# In place of a gap, for a code to which no atom seemed to add.
+_STALLED = -1.0
 # The running error is good to this many roundings of the signal's squared length.
 _DRIFT = 64
 # Up to this many atoms, the coarse rows of two codes fit the nearest cache together.
@@ -219,14 +221,17 @@ def _combine(panel: Any, weights: Any, i: int, end: int) -> Any:
 def _decide(problem: Problem, group: Group, row: int, n: int, noise: float) -> None:
     pull = group.steps[row] - total(load(group.sums, 2 * row * SHORT, SHORT))
     novelty = 1.0 - total(load(group.sums, (2 * row + 1) * SHORT, SHORT))
-    helps = abs(pull) > noise * group.norms[row]
+    # Rounding in this arithmetic; and that of the signal, or of the atom, as they were given.
+    energy, error = group.norms[row] ** 2, group.errors[row]
+    floor = max((NOISE * problem.epsilon) ** 2 * energy, noise**2 * max(energy * novelty, error))
+    helps = np.float64(pull) ** 2 > floor
     # Nearly dependent atoms cost digits, and at most half of them may go.
     if helps and novelty > math.sqrt(problem.epsilon):
         inverse = group.inverses[row * group.room + n] = 1 / novelty
         group.steps[row], group.counts[row] = pull * inverse, n + 1
         group.errors[row] -= pull * pull * inverse
     else:
-        group.goes_on[row], group.gaps[row] = False, np.inf if helps else 0
+        group.goes_on[row], group.gaps[row] = False, np.inf if helps else _STALLED
 
 
 @helper
@@ -280,15 +285,24 @@ def _take_code(work: Workspace, group: Group, row: int) -> float:
 
 
 @helper
+def _measure(
+    problem: Problem, work: Workspace, group: Group, signals: Signals, first: int, row: int
+) -> float:
+    """The squared residual in float64, in place of the running one."""
+    take_signal(problem, work, signals, first + row)
+    _take_code(work, group, row)
+    set_residual(problem, work, group.counts[row])
+    group.errors[row] = dot(work.residual, work.residual, problem.width)
+    return group.errors[row]
+
+
+@helper
 def _stop_at_max_error(
     problem: Problem, work: Workspace, group: Group, signals: Signals, first: int, row: int
 ) -> None:
     drift = _DRIFT * problem.epsilon * group.norms[row] ** 2
     if abs(group.errors[row] - group.max_error) < drift:
-        take_signal(problem, work, signals, first + row)
-        _take_code(work, group, row)
-        set_residual(problem, work, group.counts[row])
-        group.errors[row] = dot(work.residual, work.residual, problem.width)
+        _measure(problem, work, group, signals, first, row)
     group.goes_on[row] &= group.errors[row] > group.max_error
 
 
@@ -324,6 +338,11 @@ def pursue_rows(arrays: Problem, memory: Workspace, given: Signals, more: Group,
                 if group.goes_on[live[i]]:
                     _enter(work, group, live[i], n)
         for row in range(size):
+            if group.gaps[row] == _STALLED:
+                # Among atoms that are all alike, float32 loses correlations that still matter.
+                left = math.sqrt(_measure(problem, work, group, signals, first, row))
+                is_early = problem.epsilon > _NOISE64 and left > noise * group.norms[row]
+                group.gaps[row] = np.inf if is_early else 0
             squares = _take_code(work, group, row) * math.sqrt(problem.epsilon)
             codes[3][first + row] = max(group.errors[row], 0.0) / 2
             codes[4][first + row] = group.gaps[row] if squares <= group.norms[row] ** 2 else np.inf
