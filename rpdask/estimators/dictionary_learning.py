@@ -88,7 +88,7 @@ class DictionaryLearning(Coder):
         so_far = replace(self._dictionary, atoms=self.components_)
         data, seed = self._open(X, mask, self.n_features_in_), so_far.settings.seed
         settings = self._learning(len(so_far.atoms), seed, mask)
-        return self._hold(coding.learn(data, settings, so_far, is_stream=True), self._columns())
+        return self._hold(coding.learn(data, settings, so_far, is_stream=True))
 
     def _start(self, X: Any, mask: Any, is_stream: bool) -> "DictionaryLearning":
         data = open_dataset(X)
@@ -96,7 +96,8 @@ class DictionaryLearning(Coder):
         n_components = data.rows.shape[1] if self.n_components is None else self.n_components
         settings = self._learning(n_components, seed_of(self.random_state), mask)
         init = unwrapped(self.init, "init")
-        return self._hold(coding.learn(data, settings, init, is_stream), data.columns)
+        coding.require_order(data, getattr(self.init, "feature_names_in_", None), "init")
+        return self._hold(coding.learn(data, settings, init, is_stream))
 
     def _learning(self, n_components: int, seed: int, mask: Any) -> LearningSettings:
         return LearningSettings(
@@ -123,12 +124,12 @@ class DictionaryLearning(Coder):
 
         dictionary = load_dictionary(Location.of(path, storage_options))
         settings = asdict(dictionary.settings)
-        return cls(random_state=settings.pop("seed"), **settings)._hold(dictionary, None)
+        return cls(random_state=settings.pop("seed"), **settings)._hold(dictionary)
 
-    def _hold(self, dictionary: Dictionary, columns: list[str] | None) -> "DictionaryLearning":
+    def _hold(self, dictionary: Dictionary) -> "DictionaryLearning":
         self._dictionary, self.n_iter_ = dictionary, len(dictionary.objectives)
         self.components_, self.objectives_ = dictionary.atoms, dictionary.objectives
-        self._set_features(dictionary.atoms.shape[1], columns)
+        self._set_features(dictionary.atoms.shape[1], dictionary.columns)
         # Made here, since scikit-learn wants transform to add no attribute.
         self._kept: dict[bool, Any] = {}
         return self

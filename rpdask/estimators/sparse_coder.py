@@ -9,7 +9,8 @@ from rpdask.coding.encoding import held_blocks
 from rpdask.coding.settings import CodingSettings
 from rpdask.coding.signals import invalid_rows
 from rpdask.estimators.coder import Coder, unwrapped
-from rpdask.operations.coding import atoms_of
+from rpdask.io import Dataset
+from rpdask.operations.coding import named_atoms, require_order
 
 
 class SparseCoder(Coder):
@@ -73,7 +74,7 @@ class SparseCoder(Coder):
 
     def fit(self, X: Any = None, y: Any = None, mask: Any = None) -> "SparseCoder":
         """Read the dictionary and check the arguments. Nothing is learnt, so this is optional."""
-        self._read: tuple[Any, np.ndarray] | None = None
+        self._read: tuple[Any, np.ndarray, Any] | None = None
         self._set_features(self._solver().n_features, None)
         if X is not None:
             data = self._open(X, mask, self.n_features_in_)
@@ -94,8 +95,14 @@ class SparseCoder(Coder):
         # Anything else is costly to read, so only fit reads it again.
         read = getattr(self, "_read", None)
         if read is None or read[0] is not source:
-            read = self._read = source, atoms_of(source)
+            read = self._read = source, *named_atoms(source, "dictionary")
         return read[1]
+
+    def _open(self, X: Any, mask: Any, n_features: int) -> Dataset:
+        data, read = super()._open(X, mask, n_features), getattr(self, "_read", None)
+        names = read[2] if read and read[0] is self.dictionary else None
+        require_order(data, getattr(self.dictionary, "feature_names_in_", names), "the dictionary")
+        return data
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

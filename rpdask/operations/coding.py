@@ -35,8 +35,14 @@ _START_ROUNDS = 2
 
 def atoms_of(source: Any, name: str = "dictionary", **options: Any) -> np.ndarray:
     """A copy of the atoms, one a row, from a result of ours or anything that `open_array` reads."""
-    source = loaded(source)
+    return named_atoms(source, name, **options)[0]
+
+
+def named_atoms(source: Any, name: str, **options: Any) -> tuple[np.ndarray, list[str] | None]:
+    """`atoms_of`, and the names of their features."""
+    source, columns = loaded(source), None
     if isinstance(source, Dictionary | Model):
+        columns = source.columns
         source = source.atoms if isinstance(source, Dictionary) else source.centers
     try:
         dataset = open_dataset(source, **options)
@@ -45,7 +51,13 @@ def atoms_of(source: Any, name: str = "dictionary", **options: Any) -> np.ndarra
         invalid_rows(atoms)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    return np.array(dense(atoms), code_dtype(atoms.dtype), order="C")
+    return np.array(dense(atoms), code_dtype(atoms.dtype), order="C"), columns or dataset.columns
+
+
+def require_order(data: Dataset, names: Any, owner: str) -> None:
+    """Features may be called otherwise than those of the rows, but not the same in another order."""
+    if data.columns and names is not None and sorted(names) == sorted(data.columns):
+        require_columns(data, len(names), list(names), owner)
 
 
 def loaded(source: Any) -> Any:
@@ -70,8 +82,10 @@ def open_signals(source: Any, n_features: int) -> Dataset:
 
 def masked(data: Dataset, mask: Any, nan_is_missing: bool) -> Dataset:
     """The rows with NaN wherever `mask` is false. It has their shape, or that of one row."""
+    if getattr(mask, "ndim", 0) == 1 and (hasattr(mask, "iloc") or hasattr(mask, "coords")):
+        mask = (mask if hasattr(mask, "iloc") else mask.to_pandas()).to_frame().T
     rows, is_table = data.rows, hasattr(mask, "columns") and not isinstance(mask, Dataset)
-    mask = _in_order(mask, data.columns) if is_table else mask
+    mask = _in_order(mask, data) if is_table else mask
     mask = np.asarray(mask) if isinstance(mask, list | tuple) else mask
     if getattr(mask, "shape", ()) in (rows.shape[1:], (1, rows.shape[1])) and not issparse(mask):
         mask = np.broadcast_to(mask, rows.shape)
@@ -79,14 +93,23 @@ def masked(data: Dataset, mask: Any, nan_is_missing: bool) -> Dataset:
     if seen.rows.dtype.kind not in "biu":
         raise ValueError(f"mask must be True where a value is seen, not of type {seen.rows.dtype}")
     if seen.rows.shape != rows.shape or not _same_layout(data, seen):
-        raise ValueError(f"mask must have the shape and the dimensions of {data.name}, or of a row")
+        raise ValueError(
+            f"mask must have the shape and the dimensions of {data.name}, with its coordinates, "
+            "or the shape of a row"
+        )
+    require_order(replace(seen, name="mask"), data.columns, data.name)
     rows = encoding.with_mask(rows, with_row_chunks(seen.rows, rows.chunks[0]), nan_is_missing)
     return replace(data, rows=rows, in_memory=data.in_memory and seen.in_memory)
 
 
-def _in_order(table: Any, columns: list[str] | None) -> np.ndarray:
-    """A table's values. If it has all of `columns`, they are taken by name."""
-    names, wanted, values = list(map(str, table.columns)), columns or [], np.asarray(table)
+def _in_order(table: Any, data: Dataset) -> np.ndarray:
+    """A table's values. If it has all the columns of `data`, they are taken by name."""
+    if hasattr(table, "iloc") and len(table) == len(data.rows):
+        with in_process(data.in_memory):
+            ids = np.arange(len(table)) if data.ids is None else compute("ids", data.ids)[0]
+        if table.index.isin(ids).all() and (table.index != ids).any():
+            raise ValueError(f"mask has the index of {data.name} in another order")
+    names, wanted, values = list(map(str, table.columns)), data.columns or [], np.asarray(table)
     is_named = wanted and names != wanted and set(names) >= set(wanted)
     return values[:, list(map(names.index, wanted))] if is_named else values
 
@@ -94,8 +117,11 @@ def _in_order(table: Any, columns: list[str] | None) -> np.ndarray:
 def _same_layout(first: Dataset, second: Dataset) -> bool:
     if not ((a := first.grid) and (b := second.grid)):
         return True
-    are_named = a.coords is not None and b.coords is not None
-    return a.shape == b.shape and (a.dimensions == b.dimensions or not are_named)
+    if a.shape != b.shape or a.coords is None or b.coords is None:
+        return a.shape == b.shape
+    shared = (name for name in a.dimensions if name in a.coords and name in b.coords)
+    are_alike = (np.array_equal(a.coords[name], b.coords[name]) for name in shared)
+    return a.dimensions == b.dimensions and all(are_alike)
 
 
 def coding_needs(n_atoms: int, n_features: int, more: int = 0) -> Needs:
@@ -155,7 +181,8 @@ def learn(
     A stream goes through the rows once, and goes on from `init` if that is a learnt dictionary.
     """
     rows, init = data.rows, loaded(init)
-    start = None if init is None else atoms_of(init, "init")
+    start, names = (None, None) if init is None else named_atoms(init, "init")
+    require_order(data, names, "init")
     shape = settings.n_components, rows.shape[1]
     if start is not None and start.shape != shape:
         raise ValueError(f"init has shape {start.shape}, but the dictionary needs {shape}")
@@ -167,6 +194,7 @@ def learn(
         sample = batches.draw_sample(rows, settings, size)
         start = _centres(sample, settings) if start is None else start
         first = learner.first_dictionary(start, sample.dtype, settings)
+        first = replace(first, columns=data.columns or names)
         if goes_on:
             first = replace(first, objectives=init.objectives, usage=init.usage)
         are_small = is_stream or batches.stop_short(sizes, len(rows))

@@ -167,3 +167,50 @@ def test_a_faint_row_among_others_stays_within_their_limits(options):
     expected = coder.transform(signals)
     signals[3], expected[3] = signals[3] * 1e-200, 0
     np.testing.assert_array_equal(coder.transform(signals), expected)
+
+
+def named_rows():
+    return pd.DataFrame(np.random.default_rng(0).random((40, 5)), columns=list("abcde"))
+
+
+@pytest.mark.parametrize("kind", ["frame", "file", "clusters", "learnt", "stored"])
+def test_the_dictionarys_columns_in_another_order_are_refused(kind, tmp_path):
+    rows = named_rows()
+    learnt = DictionaryLearning(3, alpha=0.01, max_iter=2).fit(rows)
+    learnt.save(tmp_path / "atoms.zarr")
+    rows[:3].to_parquet(tmp_path / "atoms.parquet")
+    atoms = {
+        "frame": rows[:3],
+        "file": tmp_path / "atoms.parquet",
+        "clusters": RPHash(3).fit(rows),
+        "learnt": learnt,
+        "stored": tmp_path / "atoms.zarr",
+    }[kind]
+    coder, backwards = SparseCoder(atoms, alpha=0.01), rows[rows.columns[::-1]]
+    with pytest.raises(ValueError, match="set columns to a,b,c,d,e"):
+        coder.transform(backwards)
+    with pytest.raises(ValueError, match="set columns to a,b,c,d,e"):
+        DictionaryLearning(3, init=atoms).fit(backwards)
+    assert (coder.transform(rows.add_prefix("other ")) != coder.transform(rows)).nnz == 0
+    assert list(rpdask.load(tmp_path / "atoms.zarr").feature_names_in_) == list("abcde")
+
+
+def test_a_labelled_mask_is_never_applied_to_other_labels():
+    rows = named_rows()
+    coder = SparseCoder(rows.to_numpy()[:9], alpha=0.01, dense=True)
+    bands, seen = pd.Series([True, True, True, False, False], rows.columns), rows > 0.2
+    np.testing.assert_array_equal(*(coder.transform(rows, mask=m) for m in (bands, bands[::-1])))
+    for given, mask in (rows, seen[::-1]), (rows[::-1], seen):
+        with pytest.raises(ValueError, match="index of the data frame in another order"):
+            coder.transform(given, mask=mask)
+    backwards = coder.transform(rows[::-1], mask=seen[::-1])
+    np.testing.assert_array_equal(backwards[::-1], coder.transform(rows, mask=seen))
+
+    ticks = {"y": range(4), "band": list("abcde")}
+    scene = xr.DataArray(rows.to_numpy().reshape(4, 10, 5), ticks, ("y", "x", "band"))
+    with pytest.raises(ValueError, match="coordinates"):
+        coder.transform(scene, mask=(scene > 0.2)[::-1])
+    with pytest.raises(ValueError, match="another order"):
+        coder.transform(scene, mask=(scene > 0.2)[..., ::-1])
+    bands = xr.DataArray(bands, dims="band")
+    xr.testing.assert_equal(*(coder.transform(scene, mask=m) for m in (bands, bands[::-1])))

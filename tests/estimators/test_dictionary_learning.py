@@ -2,6 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rpdask
@@ -109,6 +110,24 @@ def test_small_values_get_a_warning_with_an_alpha_that_works():
         model.fit(signals)
     alpha = float(str(caught[0].message).rpartition("=")[2])
     assert 2 < model.set_params(alpha=alpha).fit_transform(signals).getnnz(axis=1).mean() < 8
+
+
+def test_small_values_get_a_warning_with_a_max_error_that_works():
+    model = DictionaryLearning(24, algorithm="omp", max_error=1, max_iter=2, random_state=0)
+    with pytest.warns(UserWarning, match="max_error=1 makes nearly every code zero") as caught:
+        model.fit(signals := SIGNALS[:300] / 1000)
+    limit = float(str(caught[0].message).rpartition("=")[2])
+    assert 2 < model.set_params(max_error=limit).fit_transform(signals).getnnz(axis=1).mean() < 12
+
+
+def test_a_stream_of_short_sorted_batches_remembers_the_first():
+    digits, classes = load_digits(return_X_y=True)
+    rows, held_out = np.split(unit(digits), [1400])
+    model = DictionaryLearning(32, 0.1, random_state=0)
+    for batch in np.split(rows[np.argsort(classes[:1400], kind="stable")], 10):
+        model.partial_fit(batch)
+    streamed = mean_objective(model.components_, held_out, 0.1)
+    assert streamed < 1.2 * mean_objective(model.fit(rows).components_, held_out, 0.1)
 
 
 def test_updates_on_all_rows_never_raise_the_objective():

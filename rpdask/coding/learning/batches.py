@@ -26,7 +26,7 @@ START_ROWS_PER_ATOM = 16
 # A sample has at least this many rows for each atom, and is gone through once for each such share.
 _ROWS_FOR_A_PASS = 8
 # A smaller batch costs more to schedule than to code.
-_LEAST_BATCH = 1024
+LEAST_BATCH = 1024
 # A batch stops growing here, since one task holds its residuals twice.
 _BATCH_VALUES = 2**23
 # Up to this many multiply-adds for the first batch, one host's threads beat several tasks.
@@ -60,7 +60,7 @@ def stop_short(sizes: list[int], n: int) -> bool:
 
 
 def _first_batch(settings: LearningSettings) -> int:
-    return max(_LEAST_BATCH, 2 * settings.n_components)
+    return max(LEAST_BATCH, 2 * settings.n_components)
 
 
 def _largest_sample(n_features: int, settings: LearningSettings) -> int:

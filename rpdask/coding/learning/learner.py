@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from rpdask.coding.codes import Codes
-from rpdask.coding.learning.batches import Batch
+from rpdask.coding.learning.batches import LEAST_BATCH, Batch
 from rpdask.coding.settings import LearningSettings
 from rpdask.coding.solvers import Solver, make_solver
 from rpdask.graphs.blocks import map_rows, shared, tree_reduce
@@ -23,8 +23,9 @@ from rpdask.kernels.coding.atoms import move_atoms
 
 # The noise of a batch is far above this, so proving its codes any closer would be wasted.
 _TOL = 1e-3
-# A small batch counts for about one part in this many of the batches that came before it.
-_FORGETTING = 6
+# A small batch counts for this many times the mean of those before it. With fewer rows
+# than this for each atom it is much chance, and counts for less.
+_FORGETTING, _ROWS_PER_ATOM = 6, 12
 # Halves of an atom need some updates to settle, and the last updates are kept for that.
 _SPLIT_EVERY, _SPLIT_UNTIL = 3, 0.5
 # As a share of the rows' length, an alpha that gives some, but not many, non-zeros.
@@ -53,6 +54,8 @@ class Dictionary:
     objectives: np.ndarray = field(metadata={"dimensions": ("update",)})
     # The sum of each atom's squared codes in recent batches, for learning to go on from.
     usage: np.ndarray | None = field(default=None, metadata={"dimensions": ("atom",)})
+    # The names of the features, where the rows had any.
+    columns: list[str] | None = None
 
 
 def first_dictionary(start: np.ndarray, dtype: np.dtype, settings: LearningSettings) -> Dictionary:
@@ -72,7 +75,8 @@ def learn(start: Dictionary, batches: Iterable[Batch], are_small: bool) -> Dicti
     cores = host_threads()
     for source, which, size in batches:
         done = len(objectives)
-        kept = (done / (done + 1)) ** _FORGETTING if are_small else 0
+        forgetting = _FORGETTING * min(1, size / min(LEAST_BATCH, _ROWS_PER_ATOM * len(atoms)))
+        kept = (done / (done + 1)) ** forgetting if are_small else 0
         may_split = (done + 1) % _SPLIT_EVERY == 0 and done < _SPLIT_UNTIL * settings.max_iter
         plan = shared(Plan(settings, atoms, kept * usage, may_split), "rpdask-plan")
         solver = shared(make_solver(atoms, replace(settings, tol=_TOL)), "rpdask-solver")
@@ -81,13 +85,15 @@ def learn(start: Dictionary, batches: Iterable[Batch], are_small: bool) -> Dicti
         lazy = tree_reduce("rpdask-learn", fits, partial(sum, start=[]), update, plan)
         atoms, usage, objective, length = compute("learn", lazy, rows=size)[0].item()
         objectives += [] if np.isnan(objective) else [objective]
-    if length and settings.uses_alpha:
+    if length and (settings.uses_alpha or settings.max_error):
+        name, power = ("alpha", 1) if settings.uses_alpha else ("max_error", 2)
         warnings.warn(
-            f"alpha={settings.alpha:g} makes nearly every code zero, so the atoms were not learnt: "
-            f"the rows have a length of about {length:.2g}; try alpha={_USUAL_ALPHA * length:.1g}",
+            f"{name}={getattr(settings, name):g} makes nearly every code zero, so the atoms were "
+            f"not learnt: the rows have a length of about {length:.2g}; "
+            f"try {name}={(_USUAL_ALPHA * length) ** power:.1g}",
             stacklevel=2,
         )
-    return Dictionary(settings, atoms, np.array(objectives), usage)
+    return replace(start, atoms=atoms, objectives=np.array(objectives), usage=usage)
 
 
 class Fit(NamedTuple):

@@ -98,18 +98,19 @@ class Encode(Coding):
         from rpdask.operations.coding import coding_needs
 
         is_stored = self.locate(self.dictionary).exists()  # An earlier step may be yet to write it.
-        return coding_needs(*self._atoms().shape) if is_stored else super().needs(rows)
+        return coding_needs(*self._atoms()[0].shape) if is_stored else super().needs(rows)
 
     def _atoms(self) -> Any:
-        from rpdask.operations.coding import atoms_of
+        from rpdask.operations.coding import named_atoms
 
-        return atoms_of(self.locate(self.dictionary), header=self.dictionary_header)
+        return named_atoms(self.locate(self.dictionary), "dictionary", header=self.dictionary_header)
 
     def run(self, job: Job) -> Facts:
         from rpdask.coding.solvers import make_solver
         from rpdask.operations import coding
 
-        atoms, data = self._atoms(), self.open()
+        (atoms, names), data = self._atoms(), self.open()
+        coding.require_order(data, names, "the dictionary")
         solver = make_solver(atoms, self._settings(CodingSettings))
         tally = coding.store_codes(job.output, data, solver, dense=self.dense, run=job.history())
         coded = max(1, tally.rows - tally.skipped)
