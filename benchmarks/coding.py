@@ -42,7 +42,7 @@ class Problem(NamedTuple):
         errors = (residuals**2).sum(axis=1, where=True if self.seen is None else self.seen)
         return errors / 2 + self.alpha * np.asarray(abs(codes).sum(axis=1)).ravel()
 
-    def cast(self, dtype: str) -> "Problem":
+    def cast(self, dtype: str) -> Problem:
         return self._replace(atoms=self.atoms.astype(dtype), signals=self.signals.astype(dtype))
 
     def coder(self) -> Any:

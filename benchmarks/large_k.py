@@ -10,14 +10,13 @@ Each part takes several minutes on two cores. A run that had to compile is repea
 import argparse
 import os
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from benchmarks.harness import arguments, hardware, peer_environment, print_table, timed
-from benchmarks.trial import Trial, peak_bytes
+from benchmarks.measure import peak_bytes
+from benchmarks.trial import Trial
 from benchmarks.workloads import QUICK, WORKLOADS
 
 _TOOLS = ["rpdask", "rpdask-inexact", "rpdask-8-inexact", "superkmeans", "superkmeans-rabitq"]
@@ -32,28 +31,30 @@ def beside_peers(name: str, options: argparse.Namespace) -> None:
     workload, k = (QUICK, 50) if options.quick else (WORKLOADS[name], _KS[name])
     judge = Judge(workload.rows().astype(np.float32, copy=False))
 
-    def table(kept: Path) -> Iterator[list[Any]]:
+    def score(**found: np.ndarray) -> dict[str, Any]:
+        error, agreement = judge.error(**found)
+        return {"error": error, "agreement": agreement, "scanned": judge.rows_scanned(**found)}
+
+    def table() -> Iterator[list[Any]]:
         for tool in options.tools:
-            result = Trial(workload.name, tool, k, keep=str(kept)).run(options.limit)
+            result = Trial(workload.name, tool, k).run(options.limit, score)
             if "failure" in result:
                 yield [tool, result["failure"], *[None] * 5]
                 continue
-            (run,), found = result["runs"], dict(np.load(kept))
-            error, agreement = judge.error(**found)
+            (run,) = result["runs"]
             yield [
                 tool,
                 run["seconds"],
                 run["phases"].get("labels"),
-                f"{error:.6g}",
-                f"{agreement:.2%}",
-                judge.rows_scanned(**found),
+                f"{run['error']:.6g}",
+                f"{run['agreement']:.2%}",
+                run["scanned"],
                 round(result["peak_bytes"] / 2**20),
             ]
 
     print(f"### {workload.name}, k = {k:,}\n")
     header = ["Tool", "Seconds", "Of which labels", "MSE", "Exact labels", "Rows scanned"]
-    with TemporaryDirectory() as folder:
-        print_table([*header, "Peak MiB"], table(Path(folder, "found.npz")))
+    print_table([*header, "Peak MiB"], table())
 
 
 def million(options: argparse.Namespace) -> None:

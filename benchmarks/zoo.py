@@ -142,9 +142,9 @@ def zoo(kinds: list[str], checks: list[Check], size: float, seed: int) -> Iterat
         cases = (Case(kind, order, size, seed) for order in ("sorted", "shuffled"))
         values = zip(*([check.measure(case) for check in checks] for case in cases), strict=True)
         lines.append([check.worst(both) for check, both in zip(checks, values, strict=True)])
-        yield [kind, *map(_shown, checks, lines[-1])]
+        yield [kind, *map(_shown, checks, lines[-1], strict=True)]
     worst = [check.worst(each) for check, *each in zip(checks, *lines, strict=True)]
-    yield ["**Worst**", *map(_shown, checks, worst)]
+    yield ["**Worst**", *map(_shown, checks, worst, strict=True)]
 
 
 def _shown(check: Check, value: float) -> str:

@@ -3,9 +3,8 @@
 from dataclasses import MISSING, Field, field, fields
 from numbers import Integral
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
-T = TypeVar("T")
 OnInvalid = Literal["raise", "skip"]
 
 
@@ -73,5 +72,5 @@ def shared_values(source: Any, target: Any) -> dict[str, Any]:
     return {f.name: getattr(source, f.name) for f in fields(target) if hasattr(source, f.name)}
 
 
-def listed(value: T | list[T]) -> list[T]:
+def listed[T](value: T | list[T]) -> list[T]:
     return value if isinstance(value, list) else [value]

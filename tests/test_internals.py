@@ -1,9 +1,13 @@
 """Undocumented parts of Dask stand in graphs/internals.py, and of numba in kernels/jit.py."""
 
 import ast
+import inspect
 from pathlib import Path
 
+from distributed import Event
+
 import rpdask
+from rpdask.graphs.internals import running_keys
 
 ROOT = Path(rpdask.__file__).parent
 TREES = {
@@ -67,3 +71,17 @@ def test_private_attributes_are_our_own_outside_those_modules():
     }
     # The order of a shuffled Hugging Face data set, which that library gives only row by row.
     assert strays <= {("io/tables/formats/huggingface.py", "_indices")}
+
+
+def test_a_worker_tells_which_tasks_it_is_running(client):
+    release = Event()
+    task = client.submit(lambda started: (started.set(), release.wait()), started := Event())
+    started.wait(60)
+    try:
+        assert [task.key] in client.run(running_keys).values()
+    finally:
+        release.set()
+
+
+def test_public_signatures_name_only_what_is_imported():
+    assert all(inspect.signature(getattr(rpdask, name)).parameters for name in rpdask.__all__)

@@ -108,7 +108,7 @@ class Model:
         centres = divided(self.centers, self.divisors)
         return as_floats(centres, self.settings.metric == "cosine") if self.scale else centres
 
-    def in_units_of(self, scale: ColumnScale | None) -> "Model":
+    def in_units_of(self, scale: ColumnScale | None) -> Model:
         """For a model that was fitted to rows divided by `scale`."""
         if scale is None:
             return self
@@ -116,7 +116,7 @@ class Model:
         return replace(self, centers=centres, scale=scale)
 
     @classmethod
-    def of(cls, settings: Settings, groups: Any, dtype: Any, **facts: Any) -> "Model":
+    def of(cls, settings: Settings, groups: Any, dtype: Any, **facts: Any) -> Model:
         """The model whose clusters are `groups`. Warns where it is not what was asked for."""
         centres, squares = groups.means, groups.errors / np.maximum(groups.masses, 1e-300)
         if settings.metric == "cosine":

@@ -58,7 +58,7 @@ class Settings:
         require_choices(self)
 
     @classmethod
-    def of(cls, given: dict[str, Any], earlier: Any = None) -> "Settings":
+    def of(cls, given: dict[str, Any], earlier: Any = None) -> Settings:
         """From those of `given` that are ours. A metric or scale of None is the earlier one."""
         ours = {each.name: given[each.name] for each in fields(cls) if each.name in given}
         inherited = getattr(earlier, "geometry", {"metric": cls.metric})

@@ -83,7 +83,7 @@ class Sizes:
     nonzeros: int = 1
 
     @classmethod
-    def of(cls, rows: Any, asked: Sequence[Settings]) -> "Sizes":
+    def of(cls, rows: Any, asked: Sequence[Settings]) -> Sizes:
         """For a Dask array, and the greatest k among `asked`."""
         n, d = map(int, rows.shape)
         settings = max(asked, key=lambda each: each.nominal_k)

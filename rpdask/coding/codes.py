@@ -23,12 +23,12 @@ class Codes(NamedTuple):
     gaps: np.ndarray
 
     @classmethod
-    def skipped(cls, rows: int) -> "Codes":
+    def skipped(cls, rows: int) -> Codes:
         empty = np.empty(0), np.empty(0, np.int32), np.zeros(rows + 1, np.int64)
         return cls(*empty, np.full(rows, np.nan), np.zeros(rows))
 
     @classmethod
-    def stack(cls, parts: Sequence["Codes"]) -> "Codes":
+    def stack(cls, parts: Sequence[Codes]) -> Codes:
         if len(parts) == 1:
             return parts[0]
         values, indices, _, objectives, gaps = zip(*parts, strict=True)
@@ -51,7 +51,7 @@ class Codes(NamedTuple):
     def missed(self, tol: float) -> np.ndarray:
         return np.flatnonzero(~(self.gaps <= tol))
 
-    def replacing(self, rows: np.ndarray, better: "Codes", n_atoms: int) -> "Codes":
+    def replacing(self, rows: np.ndarray, better: Codes, n_atoms: int) -> Codes:
         if len(rows) == len(self.gaps):
             return better
         order = np.arange(len(self.gaps))

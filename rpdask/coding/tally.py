@@ -26,14 +26,14 @@ class Tally(NamedTuple):
     first_unconverged: float
 
     @classmethod
-    def of(cls, codes: Codes, tol: float, start: int = 0) -> "Tally":
+    def of(cls, codes: Codes, tol: float, start: int = 0) -> Tally:
         missed = codes.missed(tol)
         skipped, objective = int(np.isnan(codes.objectives).sum()), np.nansum(codes.objectives)
         sums = len(codes.gaps), skipped, len(codes.values), float(objective)
         return cls(*sums, codes.gaps.max(), len(missed), start + min(missed[:1], default=inf))
 
     @classmethod
-    def merge(cls, parts: list["Tally"]) -> "Tally":
+    def merge(cls, parts: list[Tally]) -> Tally:
         rows, skipped, nonzeros, objectives, gaps, missed, firsts = zip(*parts, strict=True)
         sums = sum(rows), sum(skipped), sum(nonzeros), sum(objectives)
         return cls(*sums, max(gaps), sum(missed), min(firsts))

@@ -60,7 +60,7 @@ class Cells:
     shares: np.ndarray
 
     @classmethod
-    def find(cls, rows: da.Array, settings: SubsetSettings, picked: int, name: str) -> "Cells":
+    def find(cls, rows: da.Array, settings: SubsetSettings, picked: int, name: str) -> Cells:
         """From one read, which hashes and counts every row."""
         hashing = replace(_HASHING, metric=settings.metric, seed=settings.seed)
         sizes = Sizes.of(rows, [hashing])

@@ -54,7 +54,7 @@ class Hits(NamedTuple):
     squares: np.ndarray
 
     @classmethod
-    def of(cls, matches: Matches) -> "Hits":
+    def of(cls, matches: Matches) -> Hits:
         rows = np.flatnonzero(np.isfinite(matches.squares))
         return cls(rows, matches.ranks[rows], matches.squares[rows])
 

@@ -81,7 +81,7 @@ def _closest_calls(
 ) -> list[Pair]:
     farthest = np.unique(distances, return_index=True)[1][::-1][:_EXAMPLES]
     fields = rows[farthest], partners[farthest], settings.measures(distances[farthest])
-    return list(map(Pair, *(field.tolist() for field in fields)))
+    return list(map(Pair, *(field.tolist() for field in fields), strict=True))
 
 
 def _sampled(

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -41,7 +42,7 @@ def is_in_process() -> bool:
     return _in_process.get()
 
 
-def active_client() -> "Client | None":
+def active_client() -> Client | None:
     """The client that a computation would run on."""
     return None if is_in_process() else default_client()
 
@@ -99,7 +100,7 @@ def over(count: int, work: float, function: Callable[[slice], Any]) -> None:
         function(slice(0, count))
     else:
         edges = [count * piece // pieces for piece in range(pieces + 1)]
-        _spread(function, list(map(slice, edges, edges[1:])))
+        _spread(function, list(starmap(slice, pairwise(edges))))
 
 
 def _spread(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 from dask._task_spec import convert_legacy_graph
@@ -29,10 +29,9 @@ from dask.task_spec import Alias, Task
 from dask.typing import Key
 
 if TYPE_CHECKING:
-    from distributed import Client, Scheduler, Worker
+    from distributed import Client, Scheduler
 
 Graph = dict[Key, Any]
-AnyTask = TypeVar("AnyTask", bound=Task)
 
 # The parts of a fused task that are surely within Python's limit on recursion.
 _DEEPEST = 200
@@ -91,7 +90,7 @@ def is_own_block(block: Any, key: Any) -> bool:
     return isinstance(block, tuple) and block[1:2] == key[1:2]
 
 
-def recast(task: Task, kind: type[AnyTask]) -> AnyTask:
+def recast[AnyTask: Task](task: Task, kind: type[AnyTask]) -> AnyTask:
     """The same task as a subclass: Dask has no hook that runs around a task on its thread."""
     is_short = task.has_subgraph() and len(task.args[0]) <= _DEEPEST
     function = _run_fused if is_short else task.func
@@ -113,7 +112,7 @@ def _result(key: Key, tasks: Graph, done: Graph, readers: Counter[Key]) -> Any:
     return done[key] if readers[key] > 0 else done.pop(key)
 
 
-def wait_for_all(client: "Client", futures: list[Any]) -> None:
+def wait_for_all(client: Client, futures: list[Any]) -> None:
     """Unlike `distributed.wait`, this raises the first error without awaiting the other tasks."""
     from distributed.utils import All
 
@@ -125,7 +124,7 @@ def wait_for_all(client: "Client", futures: list[Any]) -> None:
     client.sync(All, list(map(finished, futures)), quiet_exceptions=Exception)
 
 
-def default_client() -> "Client | None":
+def default_client() -> Client | None:
     """Unlike `get_client`, this heeds a `scheduler` that the user has set over the client."""
     if "distributed" not in sys.modules:  # Asking Dask would import it.
         return None
@@ -150,7 +149,8 @@ def is_client_busy_here() -> bool:
     return bool(client and (client.asynchronous or client._refcount_lock._is_owned()))
 
 
-def running_keys(dask_worker: "Worker") -> list[Key]:
+# Dask evaluates the annotations of a function that it runs, and Worker is not imported here.
+def running_keys(dask_worker: Any) -> list[Key]:
     """The scheduler forgets a released task at once, although its thread runs on."""
     return [task.key for task in dask_worker.state.executing]
 
@@ -165,7 +165,7 @@ class Ties:
     """Which worker a task should run on. A client can say so only before it knows where the blocks
     are, and only with an annotation on each task."""
 
-    def __init__(self, scheduler: "Scheduler") -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
 
     def threads(self, running: bool) -> dict[str, int]:
@@ -199,7 +199,7 @@ class Ties:
                     _allow_stealing(self._scheduler, task, True)
 
 
-def _allow_stealing(scheduler: "Scheduler", task: Any, allowed: bool) -> None:
+def _allow_stealing(scheduler: Scheduler, task: Any, allowed: bool) -> None:
     """Dask steals a task despite a loose restriction, and a strict one dies with its worker."""
     if "stealing" in scheduler.extensions:  # Its settings can leave it out.
         stealing = scheduler.extensions["stealing"]
@@ -208,7 +208,7 @@ def _allow_stealing(scheduler: "Scheduler", task: Any, allowed: bool) -> None:
             stealing.put_key_in_stealable(task)
 
 
-def send_at_once(client: "Client") -> None:
+def send_at_once(client: Client) -> None:
     """Each pass's graph would wait up to 10 ms for more messages to travel with."""
     stream: Any = client.scheduler_comm
     stream.interval = min(stream.interval, 0.001)
@@ -221,7 +221,7 @@ def name_queues_after(host: str) -> None:
     global_manager._ip = global_manager._ip or host
 
 
-def load_pages_on_first_visit(scheduler: "Scheduler") -> None:
+def load_pages_on_first_visit(scheduler: Scheduler) -> None:
     """Importing Bokeh is a quarter of a small run. For a scheduler started without its pages."""
     site = scheduler.http_application
     find_handler = site.find_handler
@@ -239,7 +239,7 @@ def load_pages_on_first_visit(scheduler: "Scheduler") -> None:
     site.find_handler = load_and_find
 
 
-def add_dashboard_routes(scheduler: "Scheduler", handlers: dict[str, Any], **options: Any) -> None:
+def add_dashboard_routes(scheduler: Scheduler, handlers: dict[str, Any], **options: Any) -> None:
     """A running scheduler has no public way to serve a page, and does not keep its URL prefix."""
     routes = [(f".*/{path}", handler, options) for path, handler in handlers.items()]
     scheduler.http_application.add_handlers(".*", routes)
@@ -250,7 +250,7 @@ def dashboard_templates() -> Path:
     return Path(find_spec("distributed").origin).parent / "http" / "templates"  # type: ignore
 
 
-def dashboard_menu(scheduler: "Scheduler", page: str) -> dict[str, Any]:
+def dashboard_menu(scheduler: Scheduler, page: str) -> dict[str, Any]:
     """What Dask's base template needs, with `page` added. Only Bokeh's pages bring a menu."""
     menu: dict[str, Any] = {"pages": [], "plots": []}
     if bokeh_pages := sys.modules.get("distributed.dashboard.scheduler"):
@@ -260,12 +260,12 @@ def dashboard_menu(scheduler: "Scheduler", page: str) -> dict[str, Any]:
     return menu
 
 
-def last_heartbeats(client: "Client", timeout: float) -> dict[str, float] | None:
+def last_heartbeats(client: Client, timeout: float) -> dict[str, float] | None:
     """Of a few workers, or None with no answer: `scheduler_info` would wait for one for ever."""
     if not (scheduler := client.scheduler):  # The client has closed.
         return None
     try:
         info = client.sync(scheduler.identity, n_workers=5, callback_timeout=timeout)
-    except (OSError, RuntimeError, CancelledError):
+    except OSError, RuntimeError, CancelledError:
         return None
     return {address: worker["last_seen"] for address, worker in info["workers"].items()}

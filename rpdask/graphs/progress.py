@@ -35,7 +35,7 @@ class Progress:
                 self._pending.remove(event["key"])
                 self._tell_rows_done()
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:

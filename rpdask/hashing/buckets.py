@@ -67,7 +67,7 @@ class Hasher:
         slots: int,
         collisions: float,
         rng: np.random.Generator,
-    ) -> "Hasher":
+    ) -> Hasher:
         """Projections under which two rows of `tile` share a cell with probability `collisions`."""
         dimension, directions = DIMENSIONS[lattice], directions[:DIRECTIONS]
         matrices = _orthogonal_projections(count, dimension, len(directions), rng)

@@ -20,12 +20,12 @@ class Counts:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, table: np.ndarray) -> "Counts":
+    def of(cls, table: np.ndarray) -> Counts:
         used = np.flatnonzero(table > 0)
         return cls(used.astype(np.int32), table[used])
 
     @classmethod
-    def merge(cls, parts: list["Counts"]) -> "Counts":
+    def merge(cls, parts: list[Counts]) -> Counts:
         buckets, weights = zip(*((part.buckets, part.weights) for part in parts), strict=True)
         return cls.of(np.bincount(np.concatenate(buckets), np.concatenate(weights)))
 
@@ -34,7 +34,7 @@ class Counts:
         table[self.buckets] = self.weights
         return table
 
-    def heaviest(self, count: int) -> "Counts":
+    def heaviest(self, count: int) -> Counts:
         least = np.partition(self.weights, -count)[-count] if count < len(self.weights) else 0
         heavy = np.flatnonzero(self.weights >= least)
         top = heavy[np.argsort(-self.weights[heavy], kind="stable")[:count]]

@@ -47,9 +47,9 @@ class Dataset:
     # The files whose row of totals was left out.
     dropped_totals: tuple[str, ...] = ()
     # The columns that the option `keep` names.
-    extra: "KeptColumns | None" = None
+    extra: KeptColumns | None = None
     # The one that `text_column` names.
-    texts: "KeptColumns | None" = None
+    texts: KeptColumns | None = None
 
     def unflatten(self, per_row: Any) -> Any:
         """A value for each row, laid out in the source's other dimensions."""

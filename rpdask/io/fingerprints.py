@@ -41,7 +41,7 @@ class Fingerprint:
     host: str = field(default_factory=socket.gethostname)
 
     @classmethod
-    def of(cls, locations: Iterable[Location]) -> "Fingerprint":
+    def of(cls, locations: Iterable[Location]) -> Fingerprint:
         locations, is_complete = tuple(locations), True
         digests: dict[tuple[int, str], Any] = defaultdict(hashlib.sha256)
         for i, location in enumerate(locations):

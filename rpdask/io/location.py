@@ -46,7 +46,7 @@ class Location:
             object.__setattr__(self, "name", self.name.replace("\\", "/"))
 
     @classmethod
-    def of(cls, path: Any, storage_options: dict[str, Any] | None = None) -> "Location":
+    def of(cls, path: Any, storage_options: dict[str, Any] | None = None) -> Location:
         if isinstance(path, Location):
             return path
         text = os.fspath(path)
@@ -66,7 +66,7 @@ class Location:
     def __repr__(self) -> str:
         return self.name
 
-    def __truediv__(self, child: str) -> "Location":
+    def __truediv__(self, child: str) -> Location:
         return Location(self.fs, f"{self.path}/{child}", f"{self.name.rstrip('/')}/{child}")
 
     @property
@@ -97,11 +97,11 @@ class Location:
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self.fs.cat_file(self.path, start=start, end=stop)
 
-    def sibling(self, name: str) -> "Location":
+    def sibling(self, name: str) -> Location:
         path, shown = (posixpath.dirname(text.rstrip("/")) for text in (self.path, self.name))
         return Location(self.fs, posixpath.join(path, name), posixpath.join(shown, name))
 
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         paths = self.fs.ls(self.path, detail=False) if self.fs.isdir(self.path) else []
         return [self / posixpath.basename(path.rstrip("/")) for path in sorted(paths)]
 
@@ -132,7 +132,7 @@ class Location:
         names = () if self._has_query else ("zarr.json", ".zarray", ".zgroup")
         return any((self / name).exists() for name in names)
 
-    def matches(self) -> list["Location"]:
+    def matches(self) -> list[Location]:
         """Itself if it exists, else what it matches as a glob."""
         # A web server need not answer for the folder of a Zarr store.
         if self.exists() or self.is_zarr():
@@ -157,7 +157,7 @@ class Location:
 
         return filter(is_meant, self.fs.glob(self.path))
 
-    def files(self) -> list["Location"]:
+    def files(self) -> list[Location]:
         """Itself if it is a file, else the files of data below it, through links."""
         if self.local and os.path.isdir(self.path):
             below = filesystems.walk(self.path, _NOT_DATA)
@@ -170,7 +170,7 @@ class Location:
             if not any(name.startswith(_NOT_DATA) for name in path[len(self.path) :].split("/"))
         )
 
-    def _in_order(self, paths: Iterable[str]) -> list["Location"]:
+    def _in_order(self, paths: Iterable[str]) -> list[Location]:
         paths = sorted(paths, key=_numbers_by_value)
         names = paths if self.local else [printable(self.fs.unstrip_protocol(p)) for p in paths]
         return [Location(self.fs, path, name) for path, name in zip(paths, names, strict=True)]

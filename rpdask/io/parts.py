@@ -92,7 +92,7 @@ def _tiled(part: Part, feature_axis: int | None, meta: np.ndarray) -> da.Array:
     return _read_lazily(spans, meta)
 
 
-def _read_lazily(spans: "_Spans", meta: Any) -> da.Array:
+def _read_lazily(spans: _Spans, meta: Any) -> da.Array:
     axes = tuple(range(meta.ndim))
     return da.blockwise(
         _read_block, axes, spans, axes, meta.dtype, None, name=spans.name, meta=meta,
@@ -154,7 +154,7 @@ def reading(name: str) -> Iterator[None]:
     """Name the source in a library's error. An OSError stays one, since a retry may cure it."""
     try:
         yield
-    except (MemoryError, ImportError):
+    except MemoryError, ImportError:
         raise
     except Exception as error:
         cause = printable(" ".join(str(error).split())) or type(error).__name__

@@ -5,18 +5,16 @@ from contextlib import contextmanager
 from dataclasses import MISSING, Field, fields
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from rpdask.fields import is_required, listed
 
-T = TypeVar("T")
-
 _CONFIG = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-def build(definition: type[T], given: Any) -> T:
+def build[T](definition: type[T], given: Any) -> T:
     """An instance of the dataclass `definition`, or a one-line ValueError."""
     known = {f.name: f for f in fields(definition)}  # type: ignore[arg-type]
     require_known_keys(given, known)

@@ -65,7 +65,7 @@ class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+        except AttributeError, LookupError, OverflowError, TypeError, ValueError:
             kind = node.tag.rpartition(":")[2]
             raise ValueError(f"line {node.start_mark.line + 1}: not a valid {kind}") from None
 

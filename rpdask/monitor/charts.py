@@ -104,7 +104,7 @@ def scatter(
     largest = np.clip(40 / np.sqrt(len(places)), 0.7, 3.5)
     radii = np.maximum(largest * np.sqrt(sizes / (sizes.max() or 1)), largest / 3).round(2)
     red, green, blue = (np.interp(shades, (0, 0.5, 1), stops) for stops in np.transpose(_SHADES))
-    colours = map("rgb({:.0f} {:.0f} {:.0f})".format, red, green, blue)
+    colours = map("rgb({:.0f} {:.0f} {:.0f})".format, red, green, blue, strict=True)
     circles = zip(radii, x(places[:, 0]), y(places[:, 1]), colours, numbers, strict=True)
     # Large ones first, so that they hide no small one.
     drawn = sorted(circles, key=lambda circle: -circle[0])

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -39,14 +39,12 @@ _FIT_REACH = 2**15
 # Above this share of |x|^2, float64 gives |x|^2 - 2 x.c + |c|^2 to about twelve digits.
 _CANCELLATION = 1e-3
 
-_Form = TypeVar("_Form")
 
-
-def _once(make: Callable[["Centres"], _Form]) -> Callable[["Centres"], _Form]:
+def _once[Form](make: Callable[[Centres], Form]) -> Callable[[Centres], Form]:
     """As `cached_property`, but a thread waits for the one that is making these centres' form."""
 
     @wraps(make)
-    def get(self: "Centres") -> _Form:
+    def get(self: Centres) -> Form:
         if make.__name__ not in self._forms:
             with self._making:
                 if make.__name__ not in self._forms:

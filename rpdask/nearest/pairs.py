@@ -47,10 +47,10 @@ class Rows:
     probes: np.ndarray
     ranks: np.ndarray
 
-    def __getitem__(self, which: np.ndarray) -> "Rows":
+    def __getitem__(self, which: np.ndarray) -> Rows:
         return Rows(*(field[which] for field in vars(self).values()))
 
-    def __add__(self, other: "Rows") -> "Rows":
+    def __add__(self, other: Rows) -> Rows:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Rows(*(stacked(list(pair)) for pair in pairs))
 
@@ -86,14 +86,14 @@ class Index:
     slots: Slots
 
     @classmethod
-    def of(cls, rows: Rows) -> "Index":
+    def of(cls, rows: Rows) -> Index:
         """Of all these valid rows, which within each cell are in order of rank."""
         index, places = cls.hidden(rows, np.arange(len(rows.cells)), rows.cells)
         index.show(places)
         return index
 
     @classmethod
-    def hidden(cls, rows: Rows, which: np.ndarray, cells: np.ndarray) -> tuple["Index", np.ndarray]:
+    def hidden(cls, rows: Rows, which: np.ndarray, cells: np.ndarray) -> tuple[Index, np.ndarray]:
         """One in which the rows numbered match nothing until they are shown, and their slots."""
         order, bounds = members_of(cells)
         firsts = np.append(0, np.cumsum(-(-np.diff(bounds) // LANES) * LANES))

@@ -17,7 +17,7 @@ class Nearest(NamedTuple):
     distances: np.ndarray
 
     @classmethod
-    def empty(cls, count: int) -> "Nearest":
+    def empty(cls, count: int) -> Nearest:
         return cls(np.empty((count, 2), np.int32), np.empty((count, 2), np.float32))
 
 

@@ -25,7 +25,7 @@ class Scaler:
     cosine: bool = False
 
     @classmethod
-    def around(cls, rows: Any, cosine: bool = False) -> "Scaler":
+    def around(cls, rows: Any, cosine: bool = False) -> Scaler:
         """By medians, which a few huge rows cannot move. A power of two scales exactly."""
         rows = rows[:: -(-rows.shape[0] // _MEDIAN_ROWS)]
         if not isinstance(rows, np.ndarray):
@@ -47,7 +47,7 @@ class Scaler:
                 "hold; set scale, or change their unit"
             )
 
-    def on(self, columns: np.ndarray) -> "Scaler":
+    def on(self, columns: np.ndarray) -> Scaler:
         """For rows that hold these columns only. With none named, they hold all."""
         return replace(self, origin=self.origin[columns]) if len(columns) else self
 

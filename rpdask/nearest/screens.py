@@ -60,7 +60,7 @@ class Screen:
         self._crowded = saved / second_look(width)
 
     @classmethod
-    def narrow(cls, centres: np.ndarray, norms: np.ndarray, points: np.ndarray) -> "Screen | None":
+    def narrow(cls, centres: np.ndarray, norms: np.ndarray, points: np.ndarray) -> Screen | None:
         """In as many principal directions as suit the points, if that beats whole rows."""
         (count, width), points = centres.shape, points[:: -(-len(points) // TRIAL_ROWS)]
         rng = np.random.default_rng(0)

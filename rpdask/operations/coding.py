@@ -55,7 +55,7 @@ def named_atoms(source: Any, name: str, **options: Any) -> tuple[np.ndarray, lis
 
 
 def require_order(data: Dataset, names: Any, owner: str) -> None:
-    """Features may be called otherwise than those of the rows, but not the same in another order."""
+    """Refuse the rows' own column names in another order. Other names say nothing."""
     if data.columns and names is not None and sorted(names) == sorted(data.columns):
         require_columns(data, len(names), list(names), owner)
 

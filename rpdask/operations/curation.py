@@ -121,7 +121,7 @@ class Dedup:
             return share
         rows, others, measures = zip(*pairs, strict=True)
         named = _names(self.data, rows), _names(self.against or self.data, others), measures
-        told = map("{} for {} ({:.4g})".format, *named)
+        told = map("{} for {} ({:.4g})".format, *named, strict=True)
         return f"{share}, such as {' and '.join(told)}"
 
     def _run(self, search: Callable[..., Any]) -> Any:

@@ -26,7 +26,7 @@ class KeptLabels:
         self._client = None if kept is None or reread is None else active_client()
 
     @classmethod
-    def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple[Totals, "KeptLabels"]:
+    def compute(cls, model: Model, data: Dataset, rows: Any) -> tuple[Totals, KeptLabels]:
         """`rows` are those of `data`, perhaps cached."""
         count = len(rows)
         is_plain = data.in_memory or count <= _FEW_ROWS

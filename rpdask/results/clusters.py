@@ -91,7 +91,7 @@ class Labelled(NamedTuple):
 
     model: Model
     dataset: Dataset
-    assignment: "Assignment"
+    assignment: Assignment
     codes: da.Array | None = None
     density: da.Array | None = None
     partition: bool = False
@@ -171,7 +171,7 @@ def _group_writer(group: Location, labelled: Labelled) -> _Writer:
     return ([shown, *descriptions(dataset, assignment, model)], writes), finish
 
 
-def descriptions(dataset: Dataset, assignment: "Assignment", model: Model) -> list[da.Array]:
+def descriptions(dataset: Dataset, assignment: Assignment, model: Model) -> list[da.Array]:
     """Lazy 0-d arrays of the records that say what each cluster holds, as far as the input can."""
     lazy = [
         profile(dataset, assignment.labels, len(model.centers)),

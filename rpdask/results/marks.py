@@ -56,7 +56,7 @@ def kind_of(path: Any) -> str | None:
 def read_mark(location: Location) -> dict[str, Any]:
     try:
         mark = _file_mark(location) if location.fs.isfile(location.path) else _folder_mark(location)
-    except (FileNotFoundError, KeyError, TypeError, ValueError):
+    except FileNotFoundError, KeyError, TypeError, ValueError:
         return {}
     return mark if isinstance(mark, dict) else {}
 
@@ -121,7 +121,7 @@ def read_receipt(output: Location) -> dict[str, Any]:
     try:
         receipt = json.loads(_beside(output).read())
         return receipt if _is_for(output, receipt) else {}
-    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+    except FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError:
         return {}
 
 

@@ -95,7 +95,7 @@ class _Rows(NamedTuple):
     labels: np.ndarray
     distances: np.ndarray
 
-    def at(self, index: np.ndarray) -> "_Rows":
+    def at(self, index: np.ndarray) -> _Rows:
         return _Rows(*(column[index] for column in self))
 
 

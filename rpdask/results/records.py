@@ -4,15 +4,13 @@ another such record is a subgroup, and any other is an attribute.
 
 from collections.abc import Collection
 from dataclasses import asdict, fields, is_dataclass
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 import zarr
 
 from rpdask.io.location import Location
 from rpdask.results.stores import open_result, read_array, seal, staged_group, write_array
-
-Record = TypeVar("Record")
 
 
 def save_record(
@@ -22,7 +20,7 @@ def save_record(
         seal(group, kind, {**write_record(group, record), "run": run or {}})
 
 
-def load_record(kind: str, cls: type[Record], path: Any) -> Record:
+def load_record[Record](kind: str, cls: type[Record], path: Any) -> Record:
     return read_record(open_result(path, kind), cls)
 
 

@@ -53,7 +53,7 @@ class Checkpoint:
         try:
             with np.lib.npyio.NpzFile(io.BytesIO((self._folder / f"{name}.npz").read())) as arrays:
                 return dict(arrays)
-        except (FileNotFoundError, BadZipFile):
+        except FileNotFoundError, BadZipFile:
             return None
 
     def __setitem__(self, name: str, arrays: Arrays) -> None:

@@ -97,12 +97,12 @@ def named_texts(dataset: Dataset, rows: ArrayLike) -> dict[str, str]:
     return dict(zip(map(str, wanted), texts.item(), strict=True))
 
 
-def _take(start: int, _: Any, block: "pa.Table", wanted: np.ndarray) -> np.ndarray:
+def _take(start: int, _: Any, block: pa.Table, wanted: np.ndarray) -> np.ndarray:
     own = wanted[(wanted >= start) & (wanted < start + len(block))]
     return np.array(list(map(_shown, _texts(block).take(own - start).to_pylist())), object)
 
 
-def _texts(block: "pa.Table") -> "pa.ChunkedArray":
+def _texts(block: pa.Table) -> pa.ChunkedArray:
     return block.column(0).cast("large_string").fill_null("")
 
 
@@ -111,8 +111,8 @@ def _shown(text: str) -> str:
 
 
 def _of_block(
-    budget: _Budget, start: int, labels: np.ndarray, distances: np.ndarray, block: "pa.Table"
-) -> "pa.Table":
+    budget: _Budget, start: int, labels: np.ndarray, distances: np.ndarray, block: pa.Table
+) -> pa.Table:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -124,7 +124,7 @@ def _of_block(
     return chosen.drop_columns("text").append_column("text", starts)
 
 
-def _merged(budget: _Budget, partials: list["pa.Table"]) -> "pa.Table":
+def _merged(budget: _Budget, partials: list[pa.Table]) -> pa.Table:
     """In row order, so that ties and the sample do not depend on the blocks."""
     import pyarrow as pa
 
@@ -134,7 +134,7 @@ def _merged(budget: _Budget, partials: list["pa.Table"]) -> "pa.Table":
     return table.filter(is_chosen)
 
 
-def _choices(table: "pa.Table", budget: _Budget) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _choices(table: pa.Table, budget: _Budget) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Positions of each cluster's random sample, of its nearest rows, and of the worst rows."""
     import pyarrow.compute as pc
 
@@ -158,7 +158,7 @@ def _choices(table: "pa.Table", budget: _Budget) -> tuple[np.ndarray, np.ndarray
     )
 
 
-def _finished(table: "pa.Table", budget: _Budget) -> Texts:
+def _finished(table: pa.Table, budget: _Budget) -> Texts:
     sample, _, worst = _choices(table, budget)
     labels, texts = table["label"].to_numpy(), table["text"].combine_chunks()
     described, groups = np.unique(labels[sample], return_inverse=True)
@@ -174,7 +174,7 @@ def _finished(table: "pa.Table", budget: _Budget) -> Texts:
     return Texts(described, np.array(keywords, object), typical, np.array(worst_texts, object))
 
 
-def _distinct(texts: "pa.Array", order: np.ndarray) -> list[str]:
+def _distinct(texts: pa.Array, order: np.ndarray) -> list[str]:
     chosen: dict[str, set[str]] = {}
     for position in order.tolist():
         text = texts[position].as_py()
@@ -186,7 +186,7 @@ def _distinct(texts: "pa.Array", order: np.ndarray) -> list[str]:
     return list(map(_shown, chosen))
 
 
-def _keywords(texts: "pa.Array", groups: np.ndarray, count: int) -> list[str]:
+def _keywords(texts: pa.Array, groups: np.ndarray, count: int) -> list[str]:
     """For each group, the words that many of its texts hold and few of the others'."""
     holds, words = _word_table(texts)
     sizes = np.bincount(groups, minlength=count)
@@ -207,7 +207,7 @@ def _keywords(texts: "pa.Array", groups: np.ndarray, count: int) -> list[str]:
     ]
 
 
-def _word_table(texts: "pa.Array") -> tuple[Any, "pa.Array"]:
+def _word_table(texts: pa.Array) -> tuple[Any, pa.Array]:
     """Which texts hold which words, as a sparse matrix of ones, and the words."""
     import pyarrow.compute as pc
 
@@ -223,7 +223,7 @@ def _word_table(texts: "pa.Array") -> tuple[Any, "pa.Array"]:
     return (in_texts @ in_runs[:, is_word]).sign(), words.filter(is_word)
 
 
-def _counted(lists: "pa.Array") -> tuple[Any, "pa.Array"]:
+def _counted(lists: pa.Array) -> tuple[Any, pa.Array]:
     """A sparse matrix of lists by the distinct strings in them, and those strings."""
     coded = lists.flatten().dictionary_encode()
     parts = np.ones(len(coded)), coded.indices.to_numpy(), lists.offsets.to_numpy()

@@ -141,7 +141,7 @@ def test_the_result_depends_on_neither_workers_nor_chunks(client, monkeypatch):
     with Client(processes=False, n_workers=4, threads_per_worker=1, **LOOPBACK):
         results.append(result(lazy))
     for other in results[1:]:
-        assert all(map(np.array_equal, results[0], other))
+        assert all(map(np.array_equal, results[0], other, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ class ColumnScale:
         return np.where(sizes > 0, sizes, 1.0)
 
     @classmethod
-    def pooled(cls, parts: Sequence["ColumnScale"]) -> "ColumnScale":
+    def pooled(cls, parts: Sequence[ColumnScale]) -> ColumnScale:
         """That of all the parts' rows together. Medians are pooled as if they were means."""
         if len(parts := [part for part in parts if part.weight] or parts[:1]) == 1:
             return parts[0]
@@ -43,7 +43,7 @@ class ColumnScale:
         within = _root_mean_square(deviations, shares)
         return cls(parts[0].method, float(weights.sum()), middles, np.hypot(within, between))
 
-    def inheriting(self, earlier: "ColumnScale | None") -> "ColumnScale":
+    def inheriting(self, earlier: ColumnScale | None) -> ColumnScale:
         """The earlier divisors, but for columns that had not yet varied."""
         if earlier is None:
             return self

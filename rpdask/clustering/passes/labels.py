@@ -47,7 +47,7 @@ class _Tally(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, k: int, bins: np.ndarray, sizes: Any, errors: Any, counts: Any) -> "_Tally":
+    def of(cls, k: int, bins: np.ndarray, sizes: Any, errors: Any, counts: Any) -> _Tally:
         used, places = (
             np.unique(bins, return_inverse=True) if len(bins) < k else (np.arange(k + 1), bins)
         )

@@ -58,7 +58,7 @@ class Plan:
     seed: int
     sizes: Sizes
 
-    def at_full_width(self) -> "Plan":
+    def at_full_width(self) -> Plan:
         return replace(self, basis=self.basis[:0])
 
 

@@ -46,12 +46,12 @@ class Sample:
         """Dask places and spills results by their size."""
         return sizeof(vars(self))
 
-    def __getitem__(self, which: np.ndarray) -> "Sample":
+    def __getitem__(self, which: np.ndarray) -> Sample:
         *fields, thresholds = vars(self).values()
         return Sample(*(field[which] for field in fields), thresholds)  # type: ignore[call-arg]
 
     @classmethod
-    def merge(cls, parts: list["Sample"], sizes: tuple[int, ...]) -> "Sample":
+    def merge(cls, parts: list[Sample], sizes: tuple[int, ...]) -> Sample:
         """Keep, for each kind of priority, the `sizes` rows in which it is highest."""
         points, *columns, floors = zip(*(vars(part).values() for part in parts), strict=True)
         *rest, odds, draws = map(np.concatenate, columns)

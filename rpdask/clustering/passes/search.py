@@ -74,7 +74,7 @@ class SampleCentres:
     clear_k: bool = True
 
     @classmethod
-    def at(cls, centres: np.ndarray, **facts: Any) -> "SampleCentres":
+    def at(cls, centres: np.ndarray, **facts: Any) -> SampleCentres:
         limits = np.full(len(centres), np.inf)
         facts = {"misfit_limits": limits, "noise_limits": limits} | facts
         return cls(centres.astype(np.float32, copy=False), **facts)

@@ -35,7 +35,7 @@ class Sums(NamedTuple):
     totals: np.ndarray
 
     @classmethod
-    def merge(cls, parts: tuple["Sums", ...]) -> "Sums":
+    def merge(cls, parts: tuple[Sums, ...]) -> Sums:
         groups, places = np.unique(np.concatenate([p.groups for p in parts]), return_inverse=True)
         totals = np.concatenate([part.totals for part in parts])
         totals = np.column_stack([np.bincount(places, column, len(groups)) for column in totals.T])
@@ -184,7 +184,11 @@ def _merge(parts: list[Summed]) -> Summed:
 def _bands(edges: np.ndarray, merged: Summed) -> list[Summed]:
     """The groups between these edges. The checked rows go with the first."""
     cut = [
-        map(Sums, *(np.split(field, np.searchsorted(sums.groups, edges)) for field in sums))
+        map(
+            Sums,
+            *(np.split(field, np.searchsorted(sums.groups, edges)) for field in sums),
+            strict=True,
+        )
         for sums in merged.sums
     ]
     none = Checked(*(field[:0] for field in merged.checked))

@@ -38,7 +38,7 @@ class Cells:
     shares: np.ndarray
 
     @classmethod
-    def first(cls, points: Groups, count: int, k: int, seed: Any) -> "Cells":
+    def first(cls, points: Groups, count: int, k: int, seed: Any) -> Cells:
         """`count` cells with a centre each.
 
         Shares by error would give the least error, and shares by mass the evenest lists of an
@@ -50,7 +50,7 @@ class Cells:
         return cls(centres, np.arange(len(coarse)), _shares(claims, k))
 
     @classmethod
-    def around(cls, centres: np.ndarray, count: int, k: int, seed: Any) -> "Cells":
+    def around(cls, centres: np.ndarray, count: int, k: int, seed: Any) -> Cells:
         """`count` cells, each of nearby centres."""
         search = Search(seed, _CELL_ROUNDS)
         some = centres[search.rng.permutation(len(centres))[: _POINTS_PER_CELL * count]]

@@ -25,28 +25,28 @@ class Groups:
     errors: np.ndarray
 
     @classmethod
-    def of_rows(cls, rows: np.ndarray, weights: np.ndarray) -> "Groups":
+    def of_rows(cls, rows: np.ndarray, weights: np.ndarray) -> Groups:
         return cls(rows, weights, np.zeros(len(weights)))
 
     @classmethod
-    def stack(cls, parts: Sequence[Any]) -> "Groups":
+    def stack(cls, parts: Sequence[Any]) -> Groups:
         fields = zip(*((part.means, part.masses, part.errors) for part in parts), strict=True)
         return cls(*map(np.concatenate, fields))
 
     def __len__(self) -> int:
         return len(self.masses)
 
-    def __getitem__(self, which: Any) -> "Groups":
+    def __getitem__(self, which: Any) -> Groups:
         return Groups(self.means[which], self.masses[which], self.errors[which])
 
-    def standard(self, scaler: Scaler) -> "Groups":
+    def standard(self, scaler: Scaler) -> Groups:
         return Groups(scaler.standard(self.means), self.masses, self.errors * scaler.scale**2)
 
-    def as_points(self, scaler: Scaler) -> "Groups":
+    def as_points(self, scaler: Scaler) -> Groups:
         """In the float32 standard coordinates that a search takes."""
         return Groups(scaler.float32(self.means)[0], self.masses, self.errors * scaler.scale**2)
 
-    def placed(self, numbers: np.ndarray, means: np.ndarray) -> "Groups":
+    def placed(self, numbers: np.ndarray, means: np.ndarray) -> Groups:
         """These groups at the given `numbers`, among empty groups that have the given `means`.
 
         Those are written over, since they may be gigabytes.
@@ -56,7 +56,7 @@ class Groups:
         placed.errors[numbers] = self.errors
         return placed
 
-    def pooled(self, labels: np.ndarray) -> "Groups":
+    def pooled(self, labels: np.ndarray) -> Groups:
         """One group for each label. Every label up to the greatest must have mass."""
         labels, masses = labels.astype(np.int32), np.bincount(labels, self.masses)
         means = means_by_label(self.means, labels, self.masses, masses)

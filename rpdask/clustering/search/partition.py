@@ -39,7 +39,7 @@ class Partition:
         self.variance = self.error + spread(self.means, self.masses)
 
     @classmethod
-    def around(cls, centres: np.ndarray, points: Groups) -> "Partition":
+    def around(cls, centres: np.ndarray, points: Groups) -> Partition:
         prepared, labels = Centres(centres), np.empty(len(points), np.int32)
 
         def fill(part: slice) -> None:
@@ -102,7 +102,7 @@ class Partition:
             found.ids[worst], found.distances[worst] = anywhere
         return found
 
-    def shrunk(self, target: int) -> "Partition":
+    def shrunk(self, target: int) -> Partition:
         merges = ward(self.groups, target, self._neighbours)
         shrunk = copy(self)
         shrunk.labels = merges.mapping.astype(np.int32)[self.labels]

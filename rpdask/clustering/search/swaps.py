@@ -73,7 +73,7 @@ class Search:
         # The error for a unit of weight as the last stage's k clusters improve.
         self.errors: list[float] = []
 
-    def anew(self, max_rounds: int | None = None) -> "Search":
+    def anew(self, max_rounds: int | None = None) -> Search:
         """The same search with no rounds spent, and perhaps fewer to spend."""
         fresh = copy(self)
         fresh.rounds, fresh.errors = 0, []
@@ -129,7 +129,7 @@ class Search:
 
     def _share(self, saved: float, partition: Partition) -> float:
         """Of the error, or where clusters are faint, of a multiple of the variance explained."""
-        total = partition.error + self.unexplained * partition.masses.sum()
+        total: float = partition.error + self.unexplained * partition.masses.sum()
         total = min(total, _FAINT * (partition.variance - partition.error))
         return saved / total if total > 0 else 0.0
 

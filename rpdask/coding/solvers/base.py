@@ -176,7 +176,7 @@ class Solver(ABC):
         return codes.replacing(rows, found, self.n_atoms)
 
     @cached_property
-    def _magnified(self) -> "Solver":
+    def _magnified(self) -> Solver:
         """For signals times _ZOOM. A limit of LARGEST already leaves all their codes empty."""
         alpha, error = min(self.settings.alpha * _ZOOM, LARGEST), self.settings.max_error
         error = error and min(error * _ZOOM * _ZOOM, LARGEST)

@@ -26,7 +26,7 @@ FORMATS = {
 _OPEN_FILES = ("safe_open", "PySafeSlice")
 
 
-def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dataset":
+def from_object(source: Any, packages: set[str], options: ReadOptions) -> Dataset:
     """Anything that is neither a path nor a table. `packages` define its class and its bases."""
     import dask.array as da
 

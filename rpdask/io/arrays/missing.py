@@ -89,7 +89,7 @@ class Decoder:
     packing: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, attrs: Mapping[str, Any], stored: np.dtype, is_netcdf: bool = False) -> "Decoder":
+    def of(cls, attrs: Mapping[str, Any], stored: np.dtype, is_netcdf: bool = False) -> Decoder:
         if (stored := widened_type(stored)).kind not in "biuf":
             return cls(stored)
         flag = np.ravel(attrs.get("_Unsigned", "")).astype(str)[0].lower()
@@ -115,12 +115,12 @@ class Decoder:
         rounded = (mark for value in marks for mark in typed(value, stored.kind != "f"))
         return cls(dtype, tuple(dict.fromkeys(rounded)), low, high, _packing(attrs))
 
-    def marking(self, nodata: float | None) -> "Decoder":
+    def marking(self, nodata: float | None) -> Decoder:
         """With the user's mark, which for packed values may be the number as it is stored."""
         marks = Decoder.of({"nodata": nodata}, self.dtype).marks if self.packing else ()
         return replace(self, marks=self.marks + marks)
 
-    def for_raster(self) -> "Decoder":
+    def for_raster(self) -> Decoder:
         """No pixel measures 3e38. It is the usual mark of no data, whose tag is easily lost."""
         if self.dtype.kind != "f" or self.dtype.itemsize < 4:
             return self
@@ -128,7 +128,7 @@ class Decoder:
         low, high = -end if self.low is None else self.low, end if self.high is None else self.high
         return replace(self, low=low, high=high)
 
-    def for_unpacked_values(self, dtype: np.dtype) -> "Decoder":
+    def for_unpacked_values(self, dtype: np.dtype) -> Decoder:
         """For values that xarray has unpacked, but whose ranges and GDAL marks it has left."""
 
         def unpacked(value: Any) -> Any:

@@ -35,7 +35,7 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape, whether the order is Fortran's, and the dtype."""
     try:
         return _HEADER_READERS[npy_format.read_magic(stream)](stream)
-    except (KeyError, SyntaxError, TokenError, TypeError, ValueError):
+    except KeyError, SyntaxError, TokenError, TypeError, ValueError:
         raise ValueError("its header is damaged, or is not that of a .npy file") from None
 
 

@@ -70,7 +70,7 @@ def _tensors(file: Location) -> dict[str, _Tensor]:
                     first, last = (start + index(offset) for offset in each["data_offsets"])
                     shape = tuple(map(index, each["shape"]))
                     tensors[key] = _Tensor(file, str(each["dtype"]), shape, first, last)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             raise ValueError("its header is damaged") from None
         # The format allows no gap and no overlap.
         spans = sorted((tensor.start, tensor.stop) for tensor in tensors.values())

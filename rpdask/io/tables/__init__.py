@@ -37,7 +37,7 @@ _BY_PACKAGE = {
 }
 
 
-def from_object(source: Any, packages: set[str], options: "ReadOptions") -> "Dataset | None":
+def from_object(source: Any, packages: set[str], options: ReadOptions) -> Dataset | None:
     """None for what is no table. `packages` define its class and its bases."""
     module = next((_BY_PACKAGE[name] for name in _BY_PACKAGE if name in packages), None)
     if "dask" in packages and hasattr(type(source), "to_frame"):

@@ -45,7 +45,7 @@ def _is_missing(cell: Any) -> bool:
 def _is_number(cell: Any) -> bool:
     try:
         float(cell)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 

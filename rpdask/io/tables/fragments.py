@@ -151,7 +151,7 @@ def _with_range_index(fragments: list[Fragment]) -> tuple[list[Fragment], tuple[
                 found[name := str(level["name"]) if is_named else UNNAMED_INDEX] = steps
                 levels |= {name: None} if is_named or steps != range(first.count) else {}
     ranges = [{name: found[name] for name in found if name in levels} for found in ranges]
-    return list(map(extended, fragments, ranges)), tuple(levels)
+    return list(map(extended, fragments, ranges, strict=True)), tuple(levels)
 
 
 def _class_labels(schemas: list[pa.Schema]) -> frozenset[str]:

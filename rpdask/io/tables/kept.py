@@ -75,7 +75,7 @@ def common_type(kinds: list[pa.DataType]) -> pa.DataType:
     try:
         schemas = [pa.schema({"": kind}) for kind in kinds]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         return pa.float64() if all(map(is_number, kinds)) else pa.large_string()
 
 

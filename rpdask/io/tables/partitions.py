@@ -33,7 +33,7 @@ class Outline:
     samples: dict[str, pa.Array]
 
     @classmethod
-    def of(cls, table: pa.Table, is_first: bool) -> "Outline":
+    def of(cls, table: pa.Table, is_first: bool) -> Outline:
         """Later partitions give one cell each, which is all that a column starting empty needs."""
         columns = dict(zip(table.column_names, table.columns, strict=True))
         count = SAMPLE_ROWS if is_first else 1
@@ -43,7 +43,7 @@ class Outline:
         return cls(len(table), {name: [c.type] for name, c in columns.items()}, samples)
 
     @classmethod
-    def joined(cls, outlines: Iterable["Outline"]) -> "Outline":
+    def joined(cls, outlines: Iterable[Outline]) -> Outline:
         outlines = [outline for outline in outlines if outline.count]
         fields = ((name, kind) for o in outlines for name in o.kinds for kind in o.kinds[name])
         samples = {name: o.samples[name] for o in reversed(outlines) for name in o.samples}

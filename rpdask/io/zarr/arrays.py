@@ -46,7 +46,9 @@ def refuse_absent_rows(array: zarr.Array, name: str, feature_axis: int | None) -
         matches = filter(None, map(_CHUNK_KEY.fullmatch, keys))
         indices = ([int(n) for n in re.split("[./]", match[1])] for match in matches)
         # A chunk may be left over from a time when the array was wider.
-        inside = (i for i in indices if len(i) == array.ndim and all(map(lt, i, counts)))
+        inside = (
+            i for i in indices if len(i) == array.ndim and all(map(lt, i, counts, strict=True))
+        )
         is_written: Any = missing.chunks_per_run(inside, axis).__contains__
     else:
         is_written = partial(_is_served, array, axis, 1 if axis is None else counts[axis])

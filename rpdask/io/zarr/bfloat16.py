@@ -19,11 +19,11 @@ class BFloat16(Float16):
     _zarr_v2_names = (_NAME,)  # type: ignore[assignment]
 
     @classmethod
-    def from_native_dtype(cls, dtype: Any) -> "BFloat16":
+    def from_native_dtype(cls, dtype: Any) -> BFloat16:
         return cls() if dtype.name == _NAME else super().from_native_dtype(dtype)
 
     @classmethod
-    def from_json(cls, data: Any, *, zarr_format: Any) -> "BFloat16":
+    def from_json(cls, data: Any, *, zarr_format: Any) -> BFloat16:
         is_ours = data == cls().to_json(zarr_format)
         return cls() if is_ours else super().from_json(data, zarr_format=zarr_format)
 

@@ -35,18 +35,18 @@ class Job:
     """What the runner hands a step."""
 
     # Claimed, so that no other run writes them.
-    outputs: list["Output"]
-    checkpoint: "Checkpoint"
+    outputs: list[Output]
+    checkpoint: Checkpoint
     # What a result keeps of the run so far.
     history: Callable[[], Facts]
 
     @property
-    def output(self) -> "Output":
+    def output(self) -> Output:
         (output,) = self.outputs
         return output
 
 
-def described(data: "Dataset") -> Facts:
+def described(data: Dataset) -> Facts:
     rows, columns = data.rows.shape
     named = {
         "columns_used": data.columns,
@@ -97,25 +97,25 @@ class Step:
     def run(self, job: Job) -> Facts:
         raise NotImplementedError
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         """For a dry run: what the operation would hold in a worker."""
         from rpdask.operations.running import Needs
 
         return Needs()
 
-    def locate(self, path: str) -> "Location":
+    def locate(self, path: str) -> Location:
         from rpdask.io.location import Location  # fsspec is too slow an import for --help.
 
         return Location.of(path, self.storage_options)
 
-    def sources(self) -> list["Location"]:
+    def sources(self) -> list[Location]:
         """Without its own output, which need not exist and changes with every run."""
         names = [f.name for f in fields(self) if f.metadata.get("is_input")]
         own = self.goes_on_from[0] if self.own_output() else None
         paths = (path for name in names if name != own for path in listed(getattr(self, name)))
         return [self.locate(path) for path in paths if path is not None]
 
-    def own_output(self) -> "Location | None":
+    def own_output(self) -> Location | None:
         """The output that the step also goes on from."""
         from rpdask.results.staging import identity
 
@@ -125,7 +125,7 @@ class Step:
         groups = (at for at in self.targets() if at.suffix == ".zarr")
         return next((at for at in groups if identity(at) == start), None)
 
-    def earlier(self) -> "Location | None":
+    def earlier(self) -> Location | None:
         """What the step goes on from. None also where that is its own output, yet to be made."""
         from rpdask.results.stores import open_result
 
@@ -137,18 +137,18 @@ class Step:
         open_result(own, kind)
         return own
 
-    def files(self) -> list["Location"]:
+    def files(self) -> list[Location]:
         """All that the step reads, with globs resolved."""
         return [at for source in self.sources() for at in source.matches()]
 
-    def digest(self, files: "Fingerprint") -> str:
+    def digest(self, files: Fingerprint) -> str:
         """Changes with anything that could change the result: settings, input files or rpdask."""
         access = ("storage_options", "overwrite")
         settings = {name: value for name, value in vars(self).items() if name not in access}
         facts = json.dumps([__version__, self.name, settings, files.digest()])
         return hashlib.sha256(facts.encode()).hexdigest()[:32]
 
-    def targets(self) -> list["Location"]:
+    def targets(self) -> list[Location]:
         return [self.locate(path) for path in self.paths()]
 
     def paths(self) -> list[str]:
@@ -174,18 +174,18 @@ class Reading(ReadOptions, Step):
         """How often the input is read from end to end, at most."""
         return 1
 
-    def files(self) -> list["Location"]:
+    def files(self) -> list[Location]:
         files, beside = super().files(), getattr(self, self.column_or_file)
         with suppress(FileNotFoundError):  # Then it names a column.
             files += self.locate(beside).matches() if beside else []
         return files
 
-    def open(self) -> "Dataset":
+    def open(self) -> Dataset:
         from rpdask.io import open_dataset
 
         return open_dataset(self.input, **shared_values(self, ReadOptions))
 
-    def unseen(self, data: "Dataset", job: Job) -> tuple[Any, Callable[[], Facts], Facts]:
+    def unseen(self, data: Dataset, job: Job) -> tuple[Any, Callable[[], Facts], Facts]:
         """The rows, if any, that its own output has not taken in; its history; and its summary."""
         from rpdask.operations.continuing import unseen
 

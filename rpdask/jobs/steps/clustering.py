@@ -72,7 +72,7 @@ class Fitting(Searching, Reading):
     def reads(self) -> int:
         return 2
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         from rpdask.operations.summaries import summary_needs
 
         return summary_needs(rows, self.settings())
@@ -95,7 +95,7 @@ class Storing(Step):
     def _labels_rows(self) -> bool:
         return self.writes(*set(self.suffixes) - set(_MODELS))
 
-    def destination(self, outputs: list[Any], history: Any = dict) -> "Destination":
+    def destination(self, outputs: list[Any], history: Any = dict) -> Destination:
         """`outputs` are those of `paths`, claimed."""
         from rpdask.operations.storing import Destination
 
@@ -157,7 +157,7 @@ class Cluster(Labelling, Fitting):
         paths = super().paths()
         return [path.replace("{k}", str(k)) for k in self.ks for path in paths]
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         from rpdask.operations.clustering import fit_needs
 
         return fit_needs(rows, self.settings(), self.ks, self.destination([]))
@@ -282,7 +282,7 @@ class Merge(Storing, Searching):
         return {"summaries": len(summaries), **_found(Clustering(model))}
 
 
-def _found(found: "Clustering") -> Facts:
+def _found(found: Clustering) -> Facts:
     model, totals, settings = found.model, found.totals, found.model.settings
     sizes = totals.sizes if totals else model.masses
     facts = {"clusters": len(sizes), "smallest": sizes.min().item(), "largest": sizes.max().item()}
@@ -299,7 +299,7 @@ def _found(found: "Clustering") -> Facts:
     return facts
 
 
-def _compared(found: "Clustering") -> Facts:
+def _compared(found: Clustering) -> Facts:
     model, facts = found.model, _found(found)
     inertia = facts.get("inertia", model.masses @ model.radii**2)
     return {

@@ -60,7 +60,7 @@ class Learn(Coding):
     def settings(self) -> LearningSettings:
         return self._settings(LearningSettings, n_components=self.atoms)
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         from rpdask.operations.coding import learning_needs
 
         return learning_needs(rows, self.settings(), 0 if self.partial else None)
@@ -94,7 +94,7 @@ class Encode(Coding):
         super().__post_init__()
         self._settings(CodingSettings)
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         from rpdask.operations.coding import coding_needs
 
         is_stored = self.locate(self.dictionary).exists()  # An earlier step may be yet to write it.
@@ -103,7 +103,9 @@ class Encode(Coding):
     def _atoms(self) -> Any:
         from rpdask.operations.coding import named_atoms
 
-        return named_atoms(self.locate(self.dictionary), "dictionary", header=self.dictionary_header)
+        return named_atoms(
+            self.locate(self.dictionary), "dictionary", header=self.dictionary_header
+        )
 
     def run(self, job: Job) -> Facts:
         from rpdask.coding.solvers import make_solver

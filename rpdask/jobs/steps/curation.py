@@ -44,7 +44,7 @@ class Curating(Reading):
         if self.weights is not None:
             raise ValueError(f"{self.name} takes no weights; to carry their column along, set keep")
 
-    def outputs(self, job: Job, data: "Dataset") -> "Outputs":
+    def outputs(self, job: Job, data: Dataset) -> Outputs:
         from rpdask.operations.curation import Outputs
 
         count = len(listed(self.output))
@@ -80,7 +80,7 @@ class Dedup(Curating):
     def settings(self) -> DuplicateSettings:
         return DuplicateSettings(**shared_values(self, DuplicateSettings))
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         from rpdask.operations.curation import duplicate_needs
 
         return duplicate_needs(rows)
@@ -103,7 +103,7 @@ class Dedup(Curating):
             **{f"at_{trial.threshold}": dedup.in_words(trial) for trial in trials},
         }
 
-    def _open_against(self, data: "Dataset") -> "Dataset | None":
+    def _open_against(self, data: Dataset) -> Dataset | None:
         """A file of the input's kind is read as the input is."""
         from rpdask.io import open_dataset
 
@@ -138,7 +138,7 @@ class Select(Curating):
     def settings(self) -> SubsetSettings:
         return SubsetSettings(**shared_values(self, SubsetSettings))
 
-    def needs(self, rows: "da.Array") -> "Needs":
+    def needs(self, rows: da.Array) -> Needs:
         from rpdask.operations.curation import subset_needs
 
         return subset_needs()

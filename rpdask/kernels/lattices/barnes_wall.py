@@ -109,7 +109,7 @@ def _bw32_coset_costs(y: Table) -> Table:
             plain, complemented = (
                 convolve(eights[0][left ^ c][parity], eights[1][right ^ c][parity]) for c in (0, 1)
             )
-            for syndrome, cost in enumerate(map(minimum, plain, complemented)):
+            for syndrome, cost in enumerate(map(minimum, plain, complemented, strict=True)):
                 costs[state * 8 + syndrome] += cost
     return costs
 

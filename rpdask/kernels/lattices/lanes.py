@@ -23,7 +23,7 @@ _INDEX = ir.IntType(32)
 BUILDER: ContextVar[ir.IRBuilder] = ContextVar("builder")
 
 
-def _value(operand: "Lanes | float", kind: ir.Type) -> ir.Value:
+def _value(operand: Lanes | float, kind: ir.Type) -> ir.Value:
     """The operand itself, or a number repeated in every lane."""
     if isinstance(operand, Lanes):
         return operand.value
@@ -32,8 +32,8 @@ def _value(operand: "Lanes | float", kind: ir.Type) -> ir.Value:
     return kind(operand)
 
 
-def _operator(instruction: str, *predicate: str, for_floats: str = "") -> Callable[..., "Lanes"]:
-    def apply(self: "Lanes", other: "Lanes | float") -> "Lanes":
+def _operator(instruction: str, *predicate: str, for_floats: str = "") -> Callable[..., Lanes]:
+    def apply(self: Lanes, other: Lanes | float) -> Lanes:
         is_integer = isinstance(getattr(self.kind, "element", self.kind), ir.IntType)
         emit = getattr(BUILDER.get(), instruction if is_integer else for_floats)
         return Lanes(emit(*predicate, self.value, _value(other, self.kind)))
@@ -59,22 +59,22 @@ class Lanes:
     __lshift__ = _operator("shl")
     __rshift__ = _operator("lshr")
 
-    def __abs__(self) -> "Lanes":
+    def __abs__(self) -> Lanes:
         return self._call("fabs")
 
     def __bool__(self) -> bool:
         raise TypeError("lanes have no value until the kernel runs: use where()")
 
-    def rounded(self) -> "Lanes":
+    def rounded(self) -> Lanes:
         return self._call("rint")
 
-    def convert(self, instruction: str, kind: ir.Type) -> "Lanes":
+    def convert(self, instruction: str, kind: ir.Type) -> Lanes:
         return Lanes(getattr(BUILDER.get(), instruction)(self.value, kind))
 
-    def broadcast(self) -> "Lanes":
+    def broadcast(self) -> Lanes:
         return Lanes(repeat(BUILDER.get(), self.value, VECTOR))
 
-    def _call(self, intrinsic: str) -> "Lanes":
+    def _call(self, intrinsic: str) -> Lanes:
         name = f"{intrinsic}.v{VECTOR}{self.kind.element.intrinsic_name}"
         return Lanes(call_llvm(BUILDER.get(), name, self.kind, self.value))
 
@@ -114,13 +114,13 @@ class Table:
         self.pointer = pointer
 
     @classmethod
-    def empty(cls, kind: ir.Type, *shape: int) -> "Table":
+    def empty(cls, kind: ir.Type, *shape: int) -> Table:
         builder = BUILDER.get()
         with builder.goto_entry_block():
             return cls(builder.alloca(_array(kind, shape)))
 
     @classmethod
-    def over(cls, address: ir.Value, kind: ir.Type, *shape: int) -> "Table":
+    def over(cls, address: ir.Value, kind: ir.Type, *shape: int) -> Table:
         return cls(BUILDER.get().bitcast(address, _array(kind, shape).as_pointer()))
 
     def __len__(self) -> int:
@@ -141,7 +141,7 @@ class Table:
         else:
             self[index].fill(content)
 
-    def fill(self, content: Any) -> "Table":
+    def fill(self, content: Any) -> Table:
         for index, part in enumerate(content):
             self[index] = part
         return self

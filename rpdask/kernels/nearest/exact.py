@@ -32,7 +32,7 @@ class Contest(NamedTuple):
     scale: float
     slack: float
 
-    def after(self, done: int) -> "Contest":
+    def after(self, done: int) -> Contest:
         """Of the later rows, which it fills in place."""
         names = "rows", "ids", "squares", "norms", "limits"
         return self._replace(**{name: getattr(self, name)[done:] for name in names})

@@ -40,7 +40,7 @@ class Panels(NamedTuple):
     penalties: np.ndarray
 
     @classmethod
-    def of(cls, vectors: np.ndarray, penalties: np.ndarray, wholes: Any = 0) -> "Panels":
+    def of(cls, vectors: np.ndarray, penalties: np.ndarray, wholes: Any = 0) -> Panels:
         """Of float32 (slots, width) and (slots,). `wholes` are as in `rounded`."""
         words, steps, doubts, _ = rounded(vectors, False, wholes)
         if spare := -len(vectors) % LANES:
@@ -52,7 +52,7 @@ class Panels(NamedTuple):
     @classmethod
     def of_words(
         cls, words: np.ndarray, steps: np.ndarray, doubts: np.ndarray, penalties: np.ndarray
-    ) -> "Panels":
+    ) -> Panels:
         """Of vectors that are `rounded` to signed bytes, and that fill whole panels."""
         count, width = len(words) // LANES, words.shape[1]
         packed = aligned_zeros((count, width, LANES), np.int32)

@@ -76,4 +76,4 @@ def describe_subset(group: Any) -> dict[str, Any]:
 
 def _named(rows: Any, names: Any, texts: dict[str, str] | None) -> list[_Row]:
     found = ((texts or {}).get(str(row), "") for row in rows)
-    return list(map(_Row, map(str, names), found))
+    return list(map(_Row, map(str, names), found, strict=True))

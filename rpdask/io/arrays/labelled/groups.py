@@ -69,6 +69,6 @@ def _decoded_coordinates(source: xr.Dataset) -> xr.Coordinates:
     with warnings.catch_warnings(action="ignore"):
         try:
             return xr.decode_cf(coordinates).coords
-        except (ValueError, OverflowError, ImportError):
+        except ValueError, OverflowError, ImportError:
             # Such times as "months since 1960" stay numbers, and keep their units.
             return xr.decode_cf(coordinates, decode_times=False).coords

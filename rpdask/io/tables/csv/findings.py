@@ -33,7 +33,7 @@ class Finding(NamedTuple):
     vectors: list[str]
 
     @classmethod
-    def of(cls, column: pa.ChunkedArray) -> "Finding":
+    def of(cls, column: pa.ChunkedArray) -> Finding:
         present = pc.ascii_trim_whitespace(column.unique())
         present = present.filter(pc.invert(pc.is_in(present, pa.array(printed.ABSENT))))
         if not len(present):
@@ -101,7 +101,7 @@ class Sums(NamedTuple):
     ends: list[Row]
 
     @classmethod
-    def of(cls, blocks: list[np.ndarray], texts: list[Any]) -> "Sums":
+    def of(cls, blocks: list[np.ndarray], texts: list[Any]) -> Sums:
         """Of blocks of numbers and columns of text that stand side by side."""
         ends = []
         for at in (0, -1) if len(blocks[0]) else ():

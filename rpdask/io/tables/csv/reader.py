@@ -236,7 +236,7 @@ def _partitions(
     tables = [t.slice(span.start, len(span)) for t, span in zip(parsed, spans, strict=True)]
     types = dask.delayed(partial(findings.lossless_types, plan.keys))
     marks = [records.decimal or "." for records in pieces]
-    (seen,) = compute("open", list(map(types, tables, marks)))
+    (seen,) = compute("open", list(map(types, tables, marks, strict=True)))
     kinds = {name: common_type(each) for name, each in kinds_of(chain(*seen)).items()}
     # An id is an integer or text, and one that is missing is as it was written.
     kinds |= {name: pa.string() for name in plan.keys if kinds[name] != pa.int64()}

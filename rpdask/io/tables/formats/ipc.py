@@ -167,7 +167,7 @@ def _counts_in_file(source: Any, reader: pa.ipc.RecordBatchFileReader) -> list[i
         runs = _scan(source, 8, reader.num_record_batches)[0]
         if sum(runs) == reader.count_rows():
             return runs
-    except (pa.ArrowInvalid, OSError, AttributeError):  # Not every writer leaves a valid one.
+    except pa.ArrowInvalid, OSError, AttributeError:  # Not every writer leaves a valid one.
         pass
     return [len(reader.get_batch(i)) for i in range(reader.num_record_batches)]
 

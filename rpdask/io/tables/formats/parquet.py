@@ -59,7 +59,7 @@ def _footer(file: _File) -> tuple[pq.FileMetaData, list[int]]:
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     fragments = [fragment_of(file) for file in files]
-    fragments = list(map(extended, fragments, _folder_columns(files)))
+    fragments = list(map(extended, fragments, _folder_columns(files), strict=True))
     return [Fragments(name_of_all(files), fragments).dataset(options)]
 
 
