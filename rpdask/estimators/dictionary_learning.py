@@ -1,7 +1,7 @@
 """Dictionary learning, as a scikit-learn transformer."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -77,11 +77,11 @@ class DictionaryLearning(Coder):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, mask: Any = None) -> DictionaryLearning:
+    def fit(self, X: Any, y: Any = None, mask: Any = None) -> Self:
         """X is anything that `rpdask.open_array` takes, of any size."""
         return self._start(X, mask, is_stream=False)
 
-    def partial_fit(self, X: Any, y: Any = None, mask: Any = None) -> DictionaryLearning:
+    def partial_fit(self, X: Any, y: Any = None, mask: Any = None) -> Self:
         """Go through these rows once, from the atoms so far. Those may have been loaded."""
         if not hasattr(self, "_dictionary"):
             return self._start(X, mask, is_stream=True)
@@ -90,7 +90,7 @@ class DictionaryLearning(Coder):
         settings = self._learning(len(so_far.atoms), seed, mask)
         return self._hold(coding.learn(data, settings, so_far, is_stream=True))
 
-    def _start(self, X: Any, mask: Any, is_stream: bool) -> DictionaryLearning:
+    def _start(self, X: Any, mask: Any, is_stream: bool) -> Self:
         data = open_dataset(X)
         data = data if mask is None else coding.masked(data, mask, self.nan_is_missing)
         n_components = data.rows.shape[1] if self.n_components is None else self.n_components
@@ -119,14 +119,14 @@ class DictionaryLearning(Coder):
         save_dictionary(path, stored, overwrite=overwrite)
 
     @classmethod
-    def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> DictionaryLearning:
+    def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> Self:
         from rpdask.results.codes import load_dictionary
 
         dictionary = load_dictionary(Location.of(path, storage_options))
         settings = asdict(dictionary.settings)
         return cls(random_state=settings.pop("seed"), **settings)._hold(dictionary)
 
-    def _hold(self, dictionary: Dictionary) -> DictionaryLearning:
+    def _hold(self, dictionary: Dictionary) -> Self:
         self._dictionary, self.n_iter_ = dictionary, len(dictionary.objectives)
         self.components_, self.objectives_ = dictionary.atoms, dictionary.objectives
         self._set_features(dictionary.atoms.shape[1], dictionary.columns)

@@ -1,7 +1,7 @@
 """RPHash clustering as a scikit-learn estimator."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -89,14 +89,14 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         self.half_life = half_life
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> RPHash:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`sample_weight` is an array, or the name of a column of X."""
         data = open_dataset(X, weights=sample_weight)
         start = start_of(self.init, data.columns)
         (found,) = clustering.fit(data, self._settings(start), start=start)
         return self._hold(found.model, found.totals, found.labels)
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> RPHash:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fold one more batch into a summary of bounded size. `labels_` are then those of X."""
         earlier = getattr(self, "_model", None)
         data = self._open(X, sample_weight) if earlier else open_dataset(X, weights=sample_weight)
@@ -123,7 +123,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
             save_summary(path, made)
         return made
 
-    def merge(self, summaries: Any) -> RPHash:
+    def merge(self, summaries: Any) -> Self:
         """Fit to the summaries of several sites, given as objects or as paths."""
         if not (summaries := load_summaries(summaries)):
             raise ValueError("merge needs one or more summaries")
@@ -175,7 +175,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
         save_model(path, self.model_, overwrite=overwrite, totals=self._totals)
 
     @classmethod
-    def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> RPHash:
+    def load(cls, path: Any, storage_options: dict[str, Any] | None = None) -> Self:
         from rpdask.results.clusters import load_clustering
 
         model, totals, labels = load_clustering(Location.of(path, storage_options))
@@ -268,7 +268,7 @@ class RPHash(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Fe
 
     def _hold(
         self, model: Model, totals: Totals | None = None, labels: KeptLabels | None = None
-    ) -> RPHash:
+    ) -> Self:
         self._model, self._labels = model, labels or KeptLabels()
         self._totals = totals if model.stream is None else None  # A stream's are of one batch.
         # A list, so that filling it on first use changes no attribute.

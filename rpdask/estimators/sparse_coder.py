@@ -1,7 +1,7 @@
 """Sparse codes against a given dictionary, as a scikit-learn transformer."""
 
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class SparseCoder(Coder):
         self.nan_is_missing = nan_is_missing
         self.dense = dense
 
-    def fit(self, X: Any = None, y: Any = None, mask: Any = None) -> SparseCoder:
+    def fit(self, X: Any = None, y: Any = None, mask: Any = None) -> Self:
         """Read the dictionary and check the arguments. Nothing is learnt, so this is optional."""
         self._read: tuple[Any, np.ndarray, Any] | None = None
         self._set_features(self._solver().n_features, None)

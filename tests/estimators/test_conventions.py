@@ -79,3 +79,10 @@ def test_a_model_in_a_graph_computes_nothing_on_the_client_that_sends_it(client)
     with listening(events.append):
         sent = client.submit(getattr, model, "n_clusters_", pure=False)
     assert (sent.result(), events) == (3, [])
+
+
+def test_every_estimator_takes_requests_for_metadata():
+    """scikit-learn reads signatures while a class is made, and hides an annotation that fails."""
+    methods = {RPHash: "fit partial_fit score", DictionaryLearning: "fit partial_fit transform"}
+    for estimator, names in (methods | {SparseCoder: "fit transform"}).items():
+        assert all(hasattr(estimator, f"set_{name}_request") for name in names.split())
