@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import rpdask
-from rpdask import RPHash
+from rpdask import DictionaryLearning, RPHash, SparseCoder
 from rpdask.graphs.events import listening
 
 ROWS = np.random.default_rng(0).normal(size=(600, 4)).astype("f4")

@@ -14,6 +14,7 @@ _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf|infinit
 # The words of array([np.float32(1.5)], dtype=float32) and of tensor([1.5], device='cpu').
 _WORDS = r"(?s)\b[A-Za-z][\w.]{0,40}[(\[]|,\s*[a-z_]+=.*"
 _GAPS = r"""[\[\](){},;|'"\s]+"""
+_GAP = re.compile(_GAPS)
 _HOLE = r"\b(?:None|null|NULL|NA)\b"
 # What a sparse vector, or one with decimal commas, shows. Either would be misread as a list.
 _NOT_A_LIST = r"(?s)\d\s*,\s*[\[{]|:|\d,\d.*\d(?:,?\s+|\s*[;|]\s*)[-\d]"
@@ -36,6 +37,8 @@ _CHARACTERS_TO_TRY = 200
 
 def numbers_in(cell: str) -> list[str]:
     """The numbers of a cell that holds several and nothing else; otherwise none."""
+    if not _GAP.search(cell):  # Every cell of a sample comes here, and most hold one number.
+        return []
     tokens = re.split(_GAPS, re.sub(_WORDS, " ", cell))
     tokens = list(filter(None, tokens))
     if len(tokens) < 2 or not all(map(_TOKEN.fullmatch, tokens)):
