@@ -17,9 +17,16 @@ LARGEST = np.float64(1e150)
 SMALLEST = np.float64(1e-150)
 
 
+def is_ordinary(values: np.ndarray) -> bool:
+    """Whether all are finite and within LARGEST, at the cost of no copy."""
+    return bool(values.min(initial=0) >= -LARGEST and values.max(initial=0) <= LARGEST)
+
+
 def invalid_rows(block: Any, start: int = 0, settings: CodingSettings = _STRICT) -> np.ndarray:
     """Mark the rows to skip, or refuse the first. The block starts at row `start` of the input."""
     values = block.data if sparse.issparse(block) else block
+    if is_ordinary(values):
+        return np.zeros(block.shape[0], bool)
     bad = abs(values) > LARGEST if settings.nan_is_missing else ~(abs(values) <= LARGEST)
     if sparse.issparse(block):
         invalid = np.diff(np.searchsorted(np.flatnonzero(bad), block.indptr)) > 0

@@ -104,12 +104,13 @@ def _draw(
 ) -> np.ndarray:
     invalid_rows(block, start, settings)
     length, generator = block.shape[0], np.random.default_rng([*seed, start])
-    drawn = block[np.sort(generator.choice(length, _quota(start, length, size, n), replace=False))]
-    return np.ascontiguousarray(dense(drawn), code_dtype(block.dtype))
+    if (quota := _quota(start, length, size, n)) < length:
+        block = block[np.sort(generator.choice(length, quota, replace=False))]
+    return np.ascontiguousarray(dense(block), code_dtype(block.dtype))
 
 
 def _shuffle(start: int, block: np.ndarray, seed: list[int]) -> np.ndarray:
-    return np.random.default_rng([*seed, start, 1]).permutation(block)
+    return block.take(np.random.default_rng([*seed, start, 1]).permutation(len(block)), axis=0)
 
 
 def batches(

@@ -11,7 +11,7 @@ import numpy as np
 
 from rpdask.coding.codes import Codes, code_dtype
 from rpdask.coding.settings import CodingSettings
-from rpdask.coding.signals import LARGEST, SMALLEST, invalid_rows
+from rpdask.coding.signals import LARGEST, SMALLEST, invalid_rows, is_ordinary
 from rpdask.coding.solvers.problems import fill_room, make_problem, with_room
 from rpdask.coding.tally import Tally
 from rpdask.graphs.executor import each, process_threads, threads
@@ -155,7 +155,7 @@ class Solver(ABC):
 
     def _solve_tile(self, methods: list[Method], tile: Rows) -> Codes:
         signals, dtype = dense(tile[0]), code_dtype(tile[0].dtype)
-        if signals.min(initial=0) >= -LARGEST and signals.max(initial=0) <= LARGEST:
+        if is_ordinary(signals):
             codes = self._in_turn(methods, signals)
         else:
             codes = self._with_holes(methods, signals, tile[1])
@@ -186,8 +186,9 @@ class Solver(ABC):
         """A row goes on to the next method until its gap is within tol."""
         codes = methods[0](signals)
         for method in methods[1:]:
-            if len(missed := codes.missed(self.settings.tol)):
-                codes = codes.replacing(missed, method(signals[missed]), self.n_atoms)
+            if not len(missed := codes.missed(self.settings.tol)):
+                break
+            codes = codes.replacing(missed, method(signals[missed]), self.n_atoms)
         return codes
 
     def _with_holes(self, methods: list[Method], signals: np.ndarray, start: int) -> Codes:
