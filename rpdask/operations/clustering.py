@@ -85,10 +85,13 @@ def fit_needs(
 
 def predict(data: Dataset, model: Model, into: Destination) -> Clustering:
     require_columns(data, model.centers.shape[1], model.columns)
-    needs = replace(into.needs(data.rows, model.settings), held=model.centers.nbytes)
-    with running("predict", data, needs):
+    with running("predict", data, predict_needs(data.rows, model, into)):
         named = replace(model, columns=model.columns or data.columns)
         return Clustering(model, into.store(named, data))
+
+
+def predict_needs(rows: da.Array, model: Model, into: Destination) -> Needs:
+    return replace(into.needs(rows, model.settings), held=model.centers.nbytes)
 
 
 def silhouettes(data: Dataset, models: Sequence[Model]) -> list[float | None]:

@@ -16,7 +16,7 @@ from rpdask.coding.codes import code_dtype
 from rpdask.coding.learning import batches, learner
 from rpdask.coding.learning.learner import Dictionary
 from rpdask.coding.settings import LearningSettings
-from rpdask.coding.signals import invalid_rows
+from rpdask.coding.signals import SMALLEST, invalid_rows
 from rpdask.coding.solvers import Solver
 from rpdask.coding.solvers.base import solver_bytes
 from rpdask.coding.tally import Tally
@@ -49,6 +49,9 @@ def named_atoms(source: Any, name: str, **options: Any) -> tuple[np.ndarray, lis
         with in_process(dataset.in_memory):
             (atoms,) = compute("dictionary", dataset.rows)
         invalid_rows(atoms)
+        peaks = abs(dense(atoms).astype(code_dtype(atoms.dtype), copy=False)).max(axis=1)
+        if (is_faint := (peaks > 0) & (peaks < SMALLEST)).any():
+            raise ValueError(f"atom {is_faint.argmax()} is under 1e-150, so its squares vanish")
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     return np.array(dense(atoms), code_dtype(atoms.dtype), order="C"), columns or dataset.columns

@@ -214,3 +214,8 @@ def test_a_labelled_mask_is_never_applied_to_other_labels():
         coder.transform(scene, mask=(scene > 0.2)[..., ::-1])
     bands = xr.DataArray(bands, dims="band")
     xr.testing.assert_equal(*(coder.transform(scene, mask=m) for m in (bands, bands[::-1])))
+
+
+def test_atoms_whose_squares_vanish_are_refused():
+    with pytest.raises(ValueError, match="atom 1 is under 1e-150"):
+        SparseCoder(np.diag([0, 1e-170, 1]), algorithm="omp").transform(np.eye(3))

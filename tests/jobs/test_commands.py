@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import xarray
 import zarr
+from dask.utils import parse_bytes
 from scipy.spatial.distance import cdist
 
-from rpdask import cli, load, open_array
+from rpdask import RPHash, cli, load, open_array
 from rpdask.jobs.made import made_rows, true_centers
 from rpdask.jobs.steps import STEPS
 
@@ -209,3 +210,13 @@ def test_loaded_labels_refuse_a_result_that_was_replaced(rpdask, blobs):
     rpdask("cluster data.zarr -k 5 -o out.zarr --overwrite")
     with pytest.raises(ValueError, match=r"out\.zarr.* has changed"):
         labels.compute()
+
+
+def test_a_dry_run_of_predict_counts_what_its_outputs_hold(attempt):
+    np.save("rows.npy", rows := np.random.default_rng(0).random((20_000, 64)))
+    RPHash(3, max_iter=1).fit(rows[:100]).save("model.zarr")
+    plain, grouped = (
+        attempt(f"predict model.zarr rows.npy -o out.parquet --dry-run {more}").of_kind("result")[0]
+        for more in ("", "--partition")
+    )
+    assert parse_bytes(grouped["memory_per_worker"]) > parse_bytes(plain["memory_per_worker"])

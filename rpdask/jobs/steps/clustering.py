@@ -193,6 +193,14 @@ class Predict(Labelling):
         super().__post_init__()
         require_centres(self.model)
 
+    def needs(self, rows: da.Array) -> Needs:
+        from rpdask.operations.clustering import predict_needs
+        from rpdask.results.clusters import load_model
+
+        if not (stored := self.locate(self.model)).exists():  # An earlier step is yet to write it.
+            return super().needs(rows)
+        return predict_needs(rows, load_model(stored), self.destination([]))
+
     def run(self, job: Job) -> Facts:
         from rpdask.operations.clustering import predict
         from rpdask.results.clusters import load_model
