@@ -109,17 +109,17 @@ def threads() -> int:
     return int(os.environ["OMP_NUM_THREADS"])
 
 
-def our_coding(problem: Problem) -> tuple[float, np.ndarray, float]:
+def our_coding(problem: Problem, repeats: int = 2) -> tuple[float, np.ndarray, float]:
     """Seconds, objectives and non-zeros a row. Each run makes its own Gram matrix, as in SPAMS."""
 
     def run() -> Any:
         return problem.coder().transform(problem.signals, mask=problem.seen)
 
     codes = run()
-    return best_time(run, 2), problem.objectives(codes), codes.nnz / codes.shape[0]
+    return best_time(run, repeats), problem.objectives(codes), codes.nnz / codes.shape[0]
 
 
-def spams_coding(problem: Problem) -> tuple[float, np.ndarray, float]:
+def spams_coding(problem: Problem, repeats: int = 2) -> tuple[float, np.ndarray, float]:
     import spams
 
     arrays, options, seen = [problem.signals.T, problem.atoms.T], problem.options, problem.seen
@@ -135,8 +135,8 @@ def spams_coding(problem: Problem) -> tuple[float, np.ndarray, float]:
         # It scales lambda1 by the row's share of seen features, which here is the same for all.
         limits = {"lambda1": problem.alpha / (1 if seen is None else seen.mean())}
     run = partial(solve, *arrays, *[] if seen is None else [seen.T], numThreads=threads(), **limits)
-    (first, codes), (second, _) = timed(run), timed(run)
-    return min(first, second), problem.objectives(codes.T), codes.nnz / codes.shape[1]
+    seconds, (codes, *_) = zip(*(timed(run) for _ in range(repeats)), strict=True)
+    return min(seconds), problem.objectives(codes.T), codes.nnz / codes.shape[1]
 
 
 def throughput(quick: bool) -> Table:
@@ -165,7 +165,8 @@ def pursuit(quick: bool) -> Table:
         ("4096 atoms x 768", "float32", {"n_nonzero": 32}),
     ]:
         problem = named[name].cast(dtype)._replace(alpha=0, options=omp(**limits))
-        runs = in_own_process(our_coding, problem), in_own_process(spams_coding, problem)
+        # A run is so short that the best of two is still mostly noise.
+        runs = (in_own_process(tool, problem, 10) for tool in (our_coding, spams_coding))
         seconds, objectives, nonzeros = map(np.array, zip(*runs, strict=True))
         rates = *len(problem.signals) / seconds, seconds[1] / seconds[0]
         label = ", ".join([name, *(f"{key}={value}" for key, value in limits.items())])

@@ -120,7 +120,7 @@ def test_a_code_does_not_depend_on_the_rows_beside_it():
     assert (solve(ATOMS, signals[order], **limits) != codes).nnz == 0
 
 
-@pytest.mark.parametrize("n_atoms", [513, 1100])
+@pytest.mark.parametrize("n_atoms", [300, 513, 1100])
 def test_scans_of_many_atoms(n_atoms):
     atoms, signals = problem(n_atoms, 40, rows=5)
     expected = orthogonal_mp(atoms.T, signals.T, n_nonzero_coefs=30).T

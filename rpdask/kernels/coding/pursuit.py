@@ -38,8 +38,9 @@ _NOISE32, _NOISE64 = NOISE * 2.0**-23, NOISE * 2.0**-52
 _STALLED = -1.0
 # The running error is good to this many roundings of the signal's squared length.
 _DRIFT = 64
-# Up to this many atoms, the coarse rows of two codes fit the nearest cache together.
-_PAIRED = 512
+# A group's rows times the atoms: their coarse rows then fit the nearest cache together. More rows
+# than the second number hide no more of each other's waiting.
+_GROUP_ATOMS, _MOST_ROWS = 1024, 4
 # Weights that outgrow 16 bits are rounded again, to this share of the range.
 _HEADROOM = 0.8
 
@@ -95,7 +96,7 @@ class Group(NamedTuple):
 
 def make_group(problem: Problem, gram: np.ndarray, capacity: int, max_error: float) -> Group:
     stride, room, rough = gram.shape[1], padded(capacity + 1, SHORT), problem.gram.dtype
-    size = 2 if problem.span <= _PAIRED else 1
+    size = min(max(_GROUP_ATOMS // problem.span, 1), _MOST_ROWS)
     one, span = np.eye(1, 2 * SHORT, SHORT, rough), padded(problem.span, coarse.RUN)
     kinds = [
         *[(stride, np.int16)] * 2,
