@@ -1,6 +1,7 @@
 import sys
 
 import anndata
+import cloudpickle
 import h5py
 import numpy as np
 import pandas as pd
@@ -244,3 +245,13 @@ def test_a_matlab_file_is_named_as_one(tmp_path, version):
     scipy.io.savemat(tmp_path / "rows.mat", {"rows": ROWS}, format=version)
     with pytest.raises(ValueError, match="MATLAB"):
         open_array(tmp_path / "rows.mat")
+
+
+def test_the_names_of_cells_stay_in_their_file_until_they_are_read(tmp_path):
+    names = pd.array([f"cell-{i}" for i in range(20_000)], "string")
+    cells = anndata.AnnData(np.ones((len(names), 2), "f4"), pd.DataFrame(index=names))
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        cells.write_h5ad(tmp_path / "cells.h5ad")
+    ids = open_dataset(tmp_path / "cells.h5ad").ids
+    assert len(cloudpickle.dumps(ids)) < len(names)
+    assert ids.compute().tolist() == list(names)

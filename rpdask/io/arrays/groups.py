@@ -41,7 +41,10 @@ def read_group(root: Any, name: str, part_at: PartAt, options: ReadOptions) -> D
         """An array beside the rows, or one of AnnData's `obs` columns."""
         places = (key, f"obs/{key}") if isinstance(key, str) and hasattr(root, "keys") else ()
         for place in (place for place in places if place in root):
-            if (column := _encoded_column(root, place, is_number)) is not None:
+            is_text = _encoding(node := root[place]) == "nullable-string-array"
+            if is_text and not node["mask"][...].any():  # Names are too large to hold at once.
+                place = f"{place}/values"
+            elif (column := _encoded_column(root, place, is_number)) is not None:
                 return held(column, column.shape)
             if hasattr(root[place], "shape"):
                 part, decoder = part_at(place, -1)
