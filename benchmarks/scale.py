@@ -189,11 +189,8 @@ def _peer(name: str, path: Path, k: int) -> tuple[float, np.ndarray]:
     import faiss
     from sklearn.cluster import MiniBatchKMeans
 
-    array, rng, start = (
-        zarr.open_array(path / "rows", mode="r"),
-        np.random.default_rng(0),
-        time.time(),
-    )
+    array = zarr.open_array(path / "rows", mode="r")
+    rng, start = np.random.default_rng(0), time.time()
 
     def blocks(order: Any) -> Iterator[np.ndarray]:
         with ThreadPoolExecutor(CPU_COUNT) as pool:

@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, Field, field, fields
 from numbers import Integral
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Any, Literal, Union, get_args, get_origin
 
 OnInvalid = Literal["raise", "skip"]
@@ -42,7 +42,7 @@ def require_choices(owner: Any) -> None:
 
 
 def alternatives(hint: Any) -> list[Any]:
-    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+    members = get_args(hint) if get_origin(hint) is Union else [hint]
     return [member for member in members if member is not NoneType]
 
 

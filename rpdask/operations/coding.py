@@ -33,9 +33,9 @@ from rpdask.operations.running import Needs, require_columns, running, settled
 _START_ROUNDS = 2
 
 
-def atoms_of(source: Any, name: str = "dictionary", **options: Any) -> np.ndarray:
+def atoms_of(source: Any, name: str = "dictionary") -> np.ndarray:
     """A copy of the atoms, one a row, from a result of ours or anything that `open_array` reads."""
-    return named_atoms(source, name, **options)[0]
+    return named_atoms(source, name)[0]
 
 
 def named_atoms(source: Any, name: str, **options: Any) -> tuple[np.ndarray, list[str] | None]:
@@ -49,12 +49,13 @@ def named_atoms(source: Any, name: str, **options: Any) -> tuple[np.ndarray, lis
         with in_process(dataset.in_memory):
             (atoms,) = compute("dictionary", dataset.rows)
         invalid_rows(atoms)
-        peaks = abs(dense(atoms).astype(code_dtype(atoms.dtype), copy=False)).max(axis=1)
+        atoms = np.array(dense(atoms), code_dtype(atoms.dtype), order="C")
+        peaks = abs(atoms).max(axis=1)
         if (is_faint := (peaks > 0) & (peaks < SMALLEST)).any():
             raise ValueError(f"atom {is_faint.argmax()} is under 1e-150, so its squares vanish")
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    return np.array(dense(atoms), code_dtype(atoms.dtype), order="C"), columns or dataset.columns
+    return atoms, columns or dataset.columns
 
 
 def require_order(data: Dataset, names: Any, owner: str) -> None:

@@ -39,7 +39,7 @@ def numbers_in(cell: str) -> list[str]:
     """The numbers of a cell that holds several and nothing else; otherwise none."""
     if not _GAP.search(cell):  # Every cell of a sample comes here, and most hold one number.
         return []
-    tokens = re.split(_GAPS, re.sub(_WORDS, " ", cell))
+    tokens = _GAP.split(re.sub(_WORDS, " ", cell))
     tokens = list(filter(None, tokens))
     if len(tokens) < 2 or not all(map(_TOKEN.fullmatch, tokens)):
         return []
