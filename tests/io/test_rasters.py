@@ -221,3 +221,60 @@ def test_a_world_file_places_a_remote_image(tmp_path):
     fsspec.filesystem("memory").put(str(tmp_path), str(tmp_path), recursive=True)
     for source in (tmp_path / "scene.tif", f"memory://{tmp_path}/scene.tif"):
         assert open_dataset(source).unflatten(np.zeros(80)).rio.transform() == TURNED
+
+
+LAYOUTS = [
+    {"interleave": interleave, **blocks}
+    for interleave in ("pixel", "band")
+    for blocks in ({"blockysize": 8}, {"tiled": True, "blockxsize": 16, "blockysize": 16})
+]
+
+
+def opened_for_writing(path, dtype, **profile):
+    size = {"count": 3, "height": 45, "width": 40, "transform": Affine.scale(2, -2)}
+    return rasterio.open(path, "w", "GTiff", dtype=dtype, **size, **profile)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("dtype", "profile"),
+    [
+        ("uint8", {}),
+        ("uint8", {"nodata": 7}),
+        ("uint16", {"nbits": 11}),
+        ("int16", {"endianness": "big"}),
+        ("float32", {"nbits": 16}),
+        ("float32", {"nodata": 7, "bigtiff": "yes"}),
+        ("float64", {"endianness": "big"}),
+    ],
+)
+def test_uncompressed_pixels_come_as_written(tmp_path, small_blocks, layout, dtype, profile):
+    cube = np.random.default_rng(0).integers(0, 200, (3, 45, 40)).astype(dtype)
+    with opened_for_writing(path := tmp_path / "a.tif", dtype, **layout, **profile) as raster:
+        raster.write(cube)
+    rows = np.where(cube == profile.get("nodata"), np.nan, cube).reshape(3, -1).T
+    np.testing.assert_array_equal(open_array(path), rows)
+    np.testing.assert_array_equal(open_array(path, columns=["3", "1"]), rows[:, [2, 0]])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_uncompressed_pixels_that_are_absent_are_never_zeros(tmp_path, layout):
+    cube = np.ones((3, 45, 40), "float32")
+    with opened_for_writing(path := tmp_path / "cut.tif", "float32", **layout) as raster:
+        raster.write(cube)
+    path.write_bytes(path.read_bytes()[:-3000])
+    with pytest.raises(OSError, match="truncated"):
+        open_array(path).compute()
+
+    path = tmp_path / "gap.tif"
+    with opened_for_writing(path, "float32", sparse_ok=True, **layout) as raster:
+        for top, bottom in (0, 16), (32, 45):
+            raster.write(cube[:, top:bottom], window=((top, bottom), (0, 40)))
+    with pytest.raises(ValueError, match="no tiles are stored"):
+        open_array(path)
+
+    path = tmp_path / "nodata.tif"
+    with opened_for_writing(path, "float32", sparse_ok=True, nodata=-1, **layout) as raster:
+        raster.write(cube[:, :16], window=((0, 16), (0, 40)))
+    cube[:, 16:] = np.nan
+    np.testing.assert_array_equal(open_array(path), cube.reshape(3, -1).T)

@@ -34,6 +34,8 @@ _ENDS = [0.99 * float(np.finfo(kind).max) for kind in (np.float32, np.float64)]
 _NO_PACKING = {"scale_factor": 1, "add_offset": 0}
 # The search stops here, so that it costs what is stored and not what the shape claims.
 _MOST_RUNS_COUNTED = 10
+# Bounds past this are seldom met, which is quick to check.
+_HUGE = np.float64(1e30)
 
 
 def refuse_absent_rows(
@@ -160,8 +162,11 @@ class Decoder:
 
     def masks(self, block: np.ndarray) -> Iterator[np.ndarray]:
         """Where stored values are missing: a mask for each mark and bound that finds any."""
-        tests = [(np.equal, mark) for mark in self.marks]
-        for test, value in (*tests, (np.less, self.low), (np.greater, self.high)):
+        tests: list[Any] = [(np.equal, mark) for mark in self.marks]
+        is_vast = self.low is not None is not self.high and self.low < -_HUGE < _HUGE < self.high
+        if not (is_vast and _is_moderate(block)):
+            tests += (np.less, self.low), (np.greater, self.high)
+        for test, value in tests:
             if value is not None and (missing := test(block, value)).any():
                 yield missing
 
@@ -171,6 +176,13 @@ class Decoder:
         xarray = require("xarray")
         packed = xarray.Variable([f"axis_{i}" for i in range(block.ndim)], block, self.packing)
         return xarray.decode_cf(xarray.Dataset({"values": packed}))["values"].to_numpy()
+
+
+@np.errstate(all="ignore")
+def _is_moderate(block: np.ndarray) -> bool:
+    """True only if all values lie within _HUGE. One pass, where comparing takes four."""
+    values = block.ravel("K")
+    return bool(np.vecdot(values, values) < _HUGE**2)
 
 
 def _numbers(attribute: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from rasterio.enums import Interleaving, MaskFlags
 
 from rpdask.io.arrays.missing import Decoder, refuse_absent_rows
 from rpdask.io.arrays.names import listing
+from rpdask.io.chunking import chunk_counts
 from rpdask.io.dataset import Dataset, Grid
 from rpdask.io.location import Location, name_of_all
 from rpdask.io.options import ReadOptions
@@ -57,7 +58,7 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
             places.append((raster.shape, raster.crs, transform := _transform(file, raster)))
             sidecars += map(Location.of, raster.files[1:] if file.local else ())
             if len(places) == 1:
-                grid = _grid(raster, transform)
+                grid, stored, order = _grid(raster, transform), bands[:], _plain_order(file, raster)
         if places[-1] != places[0]:
             raise ValueError(
                 f"{files[0]} and {file} lie on different grids, so they are not bands of one "
@@ -66,13 +67,33 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     bands, columns = _chosen(bands, options.columns, name)
     (height, width), dtype = grid.shape, np.result_type(*(band.decoded_type for band in bands))
     shape, stripe = (height * width, len(bands)), width * max(band.lines for band in bands)
-    part = Part(name, shape, dtype, partial(_read, bands, width, dtype), chunk=(stripe, len(bands)))
+    # To pick or convert values, GDAL is quicker through its cache.
+    is_direct = bands == stored and dtype == bands[0].dtype
+    reader = partial(_read, bands, width, dtype, order if is_direct else None)
+    part = Part(name, shape, dtype, reader, chunk=(stripe, len(bands)))
     return [Dataset(stack([part]), columns=columns, grid=grid, locations=tuple(sidecars))]
 
 
 def _opened(file: Location) -> Any:
     # Any other driver might follow the file's contents to other files and hosts.
     return rasterio.open(file.path, driver="GTiff", opener=None if file.local else file.fs)
+
+
+def _plain_order(file: Location, raster: Any) -> Any:
+    """NumPy's order of (pixels, bands), if a local file holds every tile as it is, end to end."""
+    is_masked = MaskFlags.per_dataset in raster.mask_flag_enums[0]
+    if not file.local or raster.compression or is_masked or raster.overviews(1):
+        return None
+    (lines, width), by_pixel = raster.block_shapes[0], raster.interleaving == Interleaving.pixel
+    down, across = chunk_counts(raster.shape, (lines, width))
+    planes = 1 if by_pixel else raster.count
+    first = int(raster.get_tag_item("BLOCK_OFFSET_0_0", "TIFF", 1) or 0)
+    last = int(raster.get_tag_item(f"BLOCK_OFFSET_{across - 1}_{down - 1}", "TIFF", planes) or 0)
+    line = width * np.dtype(raster.dtypes[0]).itemsize * raster.count // planes
+    is_gapless = first > 0 and last - first == (down * across * planes - 1) * lines * line
+    # Past its cache, GDAL does not notice that a file ends early.
+    is_whole = last + (raster.height - (down - 1) * lines) * line <= file.size()
+    return ("C" if by_pixel else "F") if is_gapless and is_whole else None
 
 
 def _transform(file: Location, raster: Any) -> Any:
@@ -93,7 +114,7 @@ def _bands(file: Location, raster: Any, options: ReadOptions) -> list[_Band]:
     decoder = Decoder.of({"nodata": raster.nodata, "missing_value": options.nodata}, dtype)
     decoder = decoder.for_raster()
     is_masked = MaskFlags.per_dataset in raster.mask_flag_enums[0]
-    if raster.nodata is None and not options.fill_missing:
+    if raster.nodata is None and not options.fill_missing and not _plain_order(file, raster):
         _refuse_unwritten(file, raster)
     facts = zip(raster.descriptions, raster.scales, raster.offsets, strict=True)
     return [
@@ -110,7 +131,7 @@ def _refuse_unwritten(file: Location, raster: Any) -> None:
 
     def is_written(tile: tuple[int, ...]) -> bool:
         tag = f"BLOCK_OFFSET_{tile[1]}_{tile[0]}"
-        return all(raster.get_tag_item(tag, "TIFF", number) for number in numbers)
+        return all(map(partial(raster.get_tag_item, tag, "TIFF"), numbers))
 
     fault = "no tiles are stored"
     refuse_absent_rows(file.name, raster.shape, raster.block_shapes[0], None, is_written, fault)
@@ -140,17 +161,17 @@ def _chosen(bands: list[_Band], wanted: list[str] | None, name: str) -> tuple[li
     return [known[column] for column in columns], columns
 
 
-def _read(bands: list[_Band], width: int, dtype: np.dtype, rows: slice) -> np.ndarray:
-    """`rows` are whole lines of the image."""
-    top, bottom = rows.start // width, rows.stop // width
-    block, window = np.empty((len(bands), bottom - top, width), dtype), ((top, bottom), (0, width))
-    start = 0
+def _read(bands: list[_Band], width: int, dtype: np.dtype, order: Any, rows: slice) -> np.ndarray:
+    """`rows` are whole lines of the image. In the file's own `order`, they bypass GDAL's cache."""
+    block = np.empty((rows.stop - rows.start, len(bands)), dtype, order or "F")
+    planes, start = block.T.reshape(len(bands), -1, width, copy=False), 0
+    window = (rows.start // width, rows.stop // width), (0, width)
     for file, group in groupby(bands, lambda band: band.file):
         own = list(group)
-        with _opened(file) as raster:
-            _fill(block[start : start + len(own)], own, raster, window)
+        with rasterio.Env(GTIFF_DIRECT_IO=bool(order)), _opened(file) as raster:
+            _fill(planes[start : start + len(own)], own, raster, window)
         start += len(own)
-    return block.reshape(len(bands), -1).T
+    return block
 
 
 def _fill(planes: np.ndarray, bands: list[_Band], raster: Any, window: Any) -> None:
@@ -158,12 +179,11 @@ def _fill(planes: np.ndarray, bands: list[_Band], raster: Any, window: Any) -> N
         raster.read([band.number for band in bands], planes, window)
     except rasterio.RasterioIOError as error:  # Its own message only points to this one.
         raise OSError(f"it is truncated or damaged ({error.__cause__})") from error
-    hidden = raster.read_masks(1, window=window) == 0 if bands[0].is_masked else None
+    for missing in bands[0].decoder.masks(planes):
+        np.copyto(planes, np.nan, where=missing)
+    if bands[0].is_masked:
+        np.copyto(planes, np.nan, where=raster.read_masks(1, window=window) == 0)
     for plane, band in zip(planes, bands, strict=True):
-        for missing in band.decoder.masks(plane):
-            np.copyto(plane, np.nan, where=missing)
-        if hidden is not None:
-            np.copyto(plane, np.nan, where=hidden)
         if (band.scale, band.offset) != (1, 0):
             plane *= band.scale
             plane += band.offset
