@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from math import inf, prod
@@ -48,6 +48,8 @@ class Part:
     chunk: tuple[int, ...] | None = None
     # Set where `read` gives CSR.
     nonzeros: int | None = None
+    # Within it, reads of this part and of its neighbours share one open file.
+    holding: Callable[[], AbstractContextManager[Any]] = nullcontext
 
     def runs_near(self, target: int) -> Sequence[int]:
         step = max(1, self.chunk[0]) if self.chunk else 1

@@ -165,14 +165,16 @@ def _csr_part(group: Any, name: str, path: str, part_at: PartAt) -> Part:
     data, indices, indptr = (part_at(each, -1)[0] for each in paths)
     if indptr.shape != (shape[0] + 1,):
         raise ValueError(f"{name} states {shape[0]} rows, but its indptr has shape {indptr.shape}")
-    read = partial(_read_csr, data.read, indices.read, indptr.read, shape[1])
+    read = partial(_read_csr, data, indices, indptr, shape[1])
     return Part(name, shape, data.dtype, read, nonzeros=data.shape[0])
 
 
-def _read_csr(data: Any, indices: Any, indptr: Any, width: int, rows: slice) -> Any:
-    starts: np.ndarray = indptr(slice(rows.start, rows.stop + 1))
-    span = slice(int(starts[0]), int(starts[-1]))
-    block = csr_array((data(span), indices(span), starts - starts[0]), (len(starts) - 1, width))
+def _read_csr(data: Part, indices: Part, indptr: Part, width: int, rows: slice) -> Any:
+    with data.holding():
+        starts: np.ndarray = indptr.read(slice(rows.start, rows.stop + 1))
+        span = slice(int(starts[0]), int(starts[-1]))
+        arrays = data.read(span), indices.read(span), starts - starts[0]
+    block = csr_array(arrays, (len(starts) - 1, width))
     # Kernels index by these without checking.
     block.check_format()
     block.sum_duplicates()

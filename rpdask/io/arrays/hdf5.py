@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -29,6 +30,8 @@ with suppress(ImportError):
 # HDF5 makes many small reads, which a remote file serves from cached blocks of this size.
 _REMOTE_BLOCK_BYTES = 2**21
 
+_held: ContextVar[h5py.File | None] = ContextVar("held", default=None)
+
 
 def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     datasets = []
@@ -51,7 +54,8 @@ def from_node(node: Any, options: ReadOptions) -> Dataset:
         # Workers could not open this file, or would not see what is yet to be written.
         def loaded(path: str, feature_axis: int | None) -> tuple[Part, Decoder]:
             part, decoder = _part(file, node.file, options, path, feature_axis)
-            return replace(part, read=values_of(node.file[path]).__getitem__, chunk=None), decoder
+            values = values_of(node.file[path])
+            return Part(part.name, part.shape, part.dtype, values.__getitem__), decoder
 
         return replace(read_group(node.file, "the HDF5 file", loaded, inside), in_memory=True)
     (dataset,) = read([file], inside)
@@ -89,8 +93,9 @@ def _part(
     dtype = np.dtype(object) if h5py.check_string_dtype(array.dtype) else array.dtype
     # Chunks of whole rows go straight into the block, sooner than through the chunk cache.
     whole_rows = array.chunks and array.chunks[1:] == array.shape[1:]
-    read = partial(_read, file, path, rdcc_nbytes=0 if whole_rows else None)
-    part = Part(name, array.shape, dtype, read, chunk=array.chunks)
+    holding = partial(_holding, file, rdcc_nbytes=0 if whole_rows else None)
+    read = partial(_read, holding, path)
+    part = Part(name, array.shape, dtype, read, chunk=array.chunks, holding=holding)
     if _is_plain(array, root):
         # Outside h5py, whose one lock lets a single thread read at a time.
         part = RawArray(file, array.id.get_offset(), array.shape, dtype).part()
@@ -114,8 +119,15 @@ def _is_plain(array: h5py.Dataset, root: h5py.File) -> bool:
     )
 
 
-def _read(file: Location, path: str, where: Any, **options: Any) -> np.ndarray:
-    with opened(file, **options) as root:
+@contextmanager
+def _holding(file: Location, **options: Any) -> Iterator[h5py.File]:
+    held = _held.get()
+    with nullcontext(held) if held else opened(file, **options) as root, _held.set(root):
+        yield root
+
+
+def _read(holding: Any, path: str, where: Any) -> np.ndarray:
+    with holding() as root:
         return values_of(root[path], where)
 
 
