@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 from dask.utils import format_bytes
 from fsspec.utils import infer_compression
 
@@ -30,6 +31,11 @@ def opened(file: Location) -> Iterator[IO[bytes]]:
     with file.open(compression=None if codec else infer_compression(file.basename)) as stream:
         raw: Any = require("pyarrow").input_stream(stream, codec) if codec else stream
         yield io.BufferedReader(raw)
+
+
+def occurrences(data: bytes, character: bytes) -> int:
+    """Several times as quick as `bytes.count`, and free of the GIL."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def rest_of_line(stream: IO[Any]) -> Any:

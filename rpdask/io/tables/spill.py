@@ -3,9 +3,11 @@
 import shutil
 import tempfile
 import weakref
+from typing import Any
 from uuid import uuid4
 
 import dask
+import numpy as np
 import pyarrow as pa
 
 # So much stays in memory.
@@ -20,9 +22,21 @@ class Spill:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def write(self, table: pa.Table) -> str:
-        with pa.ipc.new_stream(path := f"{self.path}/{uuid4().hex}", table.schema) as file:
-            file.write_table(table)
+        _write(path := f"{self.path}/{uuid4().hex}", table)
         return path
 
     def read(self, path: str) -> pa.Table:
         return pa.ipc.open_stream(pa.memory_map(path)).read_all()
+
+
+def in_large_pages(table: pa.Table) -> pa.Table:
+    """A copy in NumPy's memory. A query can then reuse its own, whose small pages cost far more."""
+    _write(counter := pa.MockOutputStream(), table)
+    buffer = pa.py_buffer(np.empty(counter.size(), np.uint8))
+    _write(pa.FixedSizeBufferWriter(buffer), table)
+    return pa.ipc.open_stream(buffer).read_all()
+
+
+def _write(sink: Any, table: pa.Table) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)

@@ -41,8 +41,8 @@ def plain(column: Any) -> pa.Array:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
-    return any(check(kind) for check in checks)
+    is_real = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    return is_real or pa.types.is_boolean(kind) or pa.types.is_decimal(kind)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -131,11 +131,11 @@ def _lengths(lists: pa.Array) -> np.ndarray:
     return (lengths.fill_null(0) if lists.null_count else lengths).to_numpy()
 
 
-def to_matrix(shapes: list[Shape], dtype: np.dtype, table: Any) -> np.ndarray:
+def to_matrix(shapes: list[Shape], dtype: np.dtype, table: pa.Table) -> np.ndarray:
     """A table's columns side by side. A null, and a cell of another shape, becomes NaN."""
     uniform = dtype.itemsize >= 4 and set(table.schema.types) == {pa.from_numpy_dtype(dtype)}
     if uniform and len(table):
-        (batch,) = pa.table(table).combine_chunks().to_batches()
+        (batch,) = table.combine_chunks().to_batches()
         return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
     pieces = [_values(c, shape, dtype) for c, shape in zip(table.columns, shapes, strict=True)]
     if len(pieces) == 1:

@@ -25,6 +25,8 @@ _NO_COLUMNS = pa.schema([])
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 # Choosing columns makes Arrow copy them before it decodes them, so it must save this share.
 _WORTH_SKIPPING = 0.2
+# Python's own buffer would fetch 128 KiB for the few ids of each batch.
+_READ_AHEAD = 512
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class _File:
         if len(names) != 1 or not (flat := self.flat.get(names[0])):
             yield from self._parsed(names, rows, length)
             return
-        with Path(self.location.path).open("rb") as file:
+        with Path(self.location.path).open("rb", _READ_AHEAD) as file:
             for start in range(rows.start, rows.stop, length):
                 column = flat.read(file, self.starts, start, min(start + length, rows.stop))
                 yield pa.Table.from_arrays([column], names)

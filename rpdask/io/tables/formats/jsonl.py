@@ -80,7 +80,7 @@ def _needed(options: ReadOptions, table: pa.Table) -> pa.Table:
 def _tables(lines: Lines, options: ReadOptions) -> Iterator[pa.Table]:
     with reading(lines.file.name):
         above = 0
-        for data, count in _ahead((data, data.count(b"\n")) for data in lines.blocks()):
+        for data, count in _ahead((data, text.occurrences(data, b"\n")) for data in lines.blocks()):
             if data and not data.isspace():
                 _require_few_keys(data, count)
                 yield _table(data.removeprefix(b"\xef\xbb\xbf"), options, lines, above)

@@ -99,7 +99,7 @@ def _put_away(name: str, table: pa.Table, folder: spill.Spill | None) -> Fragmen
     """Short batches are joined once, and not in every pass."""
     table = table.combine_chunks() if len(table.to_batches()) > _MOST_BATCHES else table
     if folder is None:
-        return held_fragment(name, table)
+        return held_fragment(name, spill.in_large_pages(table))
     return ipc.fragment_of(Location.of(folder.write(table)), folder)
 
 
