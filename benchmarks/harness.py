@@ -30,6 +30,16 @@ def best_time(work: Callable[[], Any], repeats: int = 5) -> float:
     return min(timed(work)[0] for _ in range(repeats))
 
 
+def best_times(works: Sequence[Callable[[], Any]], rounds: int = 4) -> np.ndarray:
+    """Each one's least time by the clock and by the processor. They take turns, to share noise."""
+
+    def both(work: Callable[[], Any]) -> tuple[float, float]:
+        start = time.process_time()
+        return timed(work)[0], time.process_time() - start
+
+    return np.min([list(map(both, works)) for _ in range(1 + rounds)][1:], axis=0)
+
+
 def _cell(value: Any) -> str:
     if value is None:
         return ""

@@ -25,7 +25,7 @@ import safetensors.numpy
 import scipy.sparse as sp
 import zarr
 
-from benchmarks.harness import arguments, best_time, hardware, print_table, timed
+from benchmarks.harness import arguments, best_times, hardware, print_table, timed
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_array
@@ -150,6 +150,8 @@ FORMS = {
         read_safetensors,
     ),
     "GeoTIFF, strips": (".tif", write_geotiff, read_geotiff),
+    "GeoTIFF, strips, by band": (".tif", partial(write_geotiff, interleave="band"), read_geotiff),
+    "GeoTIFF, tiles": (".tif", partial(write_geotiff, tiled=True), read_geotiff),
     "GeoTIFF, zstd tiles, nodata": (
         ".tif",
         partial(write_geotiff, tiled=True, compress="zstd", zstd_level=1, nodata=-9999),
@@ -187,7 +189,7 @@ def compare(folder, rows, names):
         write(path := scratch / f"all{suffix}", rows)
         write(quarter := scratch / f"quarter{suffix}", rows[: len(rows) // 4])
         ways = (read, run_read_tasks, read_with_rpdask)
-        theirs, ours, scheduled = (best_time(partial(way, path), 2) for way in ways)
+        theirs, ours, scheduled = best_times([partial(way, path) for way in ways], 8)[:, 0]
         with ProcessPoolExecutor(2, get_context("forkserver"), max_tasks_per_child=1) as pool:
             growth = list(pool.map(memory_growth, (quarter, path)))
         shutil.rmtree(scratch)

@@ -19,7 +19,6 @@ if "--all-cores" not in sys.argv:
 import gzip
 import resource
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -37,7 +36,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv, feather, json
 
-from benchmarks.harness import arguments, hardware, print_table, timed
+from benchmarks.harness import arguments, best_times, hardware, print_table
 from rpdask.graphs.blocks import map_rows, tree_reduce
 from rpdask.graphs.run import compute
 from rpdask.io import open_array
@@ -168,16 +167,6 @@ def memory_growth(name, path):
 
 def run(read, source, path):
     read(source(path))
-
-
-def best_times(works, rounds=4):
-    """Each one's least time by the clock and by the processor. They take turns, to share noise."""
-
-    def both(work):
-        start = time.process_time()
-        return timed(work)[0], time.process_time() - start
-
-    return np.min([list(map(both, works)) for _ in range(1 + rounds)][1:], axis=0)
 
 
 def speed(name, rows, path):
