@@ -36,6 +36,10 @@ def map_rows(name: str, function: Callable[..., Any], rows: da.Array, *args: Any
     result is one column wide, and its blocks may hold any object, such as a partial sum. The
     call fuses with a blockwise read, so rows never leave the task that read them.
     """
+    if rows.npartitions == 1:  # Dask's blockwise would cost a small input more than its work.
+        tasks = _Tasks(name, rows, *args)
+        tasks.add("", (0, 0), function, 0, *map(_only_block, (rows, *args)))
+        return tasks.array((rows.chunks[0], (1,)))
     indexed: list[Any] = [ArraySliceDep(rows.chunks), "ij"]
     for arg in (rows, *args):
         indexed += [arg, "ij"[: arg.ndim] if isinstance(arg, da.Array) else None]
@@ -50,12 +54,20 @@ def map_rows(name: str, function: Callable[..., Any], rows: da.Array, *args: Any
     )
 
 
+def _only_block(arg: Any) -> Any:
+    return TaskRef((arg.name, *[0] * arg.ndim)) if isinstance(arg, da.Array) else _reference(arg)
+
+
 def _call_with_start(function: Callable[..., Any], where: tuple[slice, ...], *args: Any) -> Any:
     return function(where[0].start, *args)
 
 
 def pick(name: str, results: da.Array, index: int, dtype: Any, width: int = 0) -> da.Array:
     """One member of the tuples that `map_rows` returned, as a vector or `width` columns."""
+    if results.npartitions == 1:
+        tasks, chunks = _Tasks(name, results), (results.chunks[0], *[(width,)] * bool(width))
+        tasks.add("", (0,) * len(chunks), getitem, _only_block(results), index)
+        return tasks.array(chunks, dtype)
     return da.blockwise(
         partial(_member, index),
         "ik" if width else "i",
@@ -198,8 +210,8 @@ class _Tasks:
         self.add("", (), _finish, finish, *args)
         return self.array(())
 
-    def array(self, chunks: tuple[Any, ...]) -> da.Array:
-        return da.Array(self.graph(), self.layer, chunks, meta=np.empty((0,) * len(chunks), object))
+    def array(self, chunks: tuple[Any, ...], dtype: Any = object) -> da.Array:
+        return da.Array(self.graph(), self.layer, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def graph(self) -> HighLevelGraph:
         return HighLevelGraph.from_collections(self.layer, self._tasks, dependencies=self._lazy)

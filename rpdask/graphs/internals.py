@@ -7,7 +7,7 @@ place of every block into each graph. The rest run a graph of our own wherever D
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from importlib.util import find_spec
@@ -15,11 +15,12 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import dask
 import dask.array as da
 from dask._task_spec import convert_legacy_graph
 from dask.array.core import slices_from_chunks as slices_from_chunks
 from dask.base import get_scheduler as get_scheduler
-from dask.base import unpack_collections as unpack_collections
+from dask.callbacks import Callback
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArrayBlockwiseDep as ArrayBlockwiseDep
@@ -35,6 +36,13 @@ Graph = dict[Key, Any]
 
 # The parts of a fused task that are surely within Python's limit on recursion.
 _DEEPEST = 200
+
+
+def unpack_collections(*nested: Any) -> tuple[Sequence[Any], Callable[[Any], Any]]:
+    """The collections, and what puts results in their places. Dask's own runs a graph for that."""
+    if all(isinstance(each, da.Array) for each in nested):
+        return nested, tuple
+    return dask.base.unpack_collections(*nested)
 
 
 def flat_graph(collections: Sequence[Any], fuse: bool = True) -> Graph:
@@ -101,6 +109,20 @@ def _run_fused(tasks: Graph, last: Key, inputs: Sequence[Key], *values: Any) -> 
     """Dask ranks the parts of a fused task on every call, for a tenth of an uncompressed read."""
     readers = Counter(chain.from_iterable(task.dependencies for task in tasks.values()))
     return _result(last, tasks, dict(zip(inputs, values, strict=True)), readers)
+
+
+def run_in_turn(graph: Graph, keys: list[Any]) -> Any:
+    """As `dask.get`, whose ranking of the tasks takes longer than a small input's work."""
+    if len(graph) > _DEEPEST or Callback.active:
+        return dask.get(graph, keys)
+    readers = Counter(chain(flatten(keys), *(task.dependencies for task in graph.values())))
+    done: Graph = {}
+
+    def results(key: Any) -> Any:
+        is_nested = isinstance(key, list)
+        return list(map(results, key)) if is_nested else _result(key, graph, done, readers)
+
+    return results(keys)
 
 
 def _result(key: Key, tasks: Graph, done: Graph, readers: Counter[Key]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.threaded
 from dask.core import flatten
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, Task
 
 from rpdask.graphs.blas import one_blas_thread
 from rpdask.graphs.events import emit, listeners
@@ -21,6 +21,7 @@ from rpdask.graphs.internals import (
     flat_graph,
     get_scheduler,
     host_memory,
+    run_in_turn,
     unpack_collections,
 )
 from rpdask.graphs.progress import Progress
@@ -110,11 +111,18 @@ def _run(phase: str, lazy: Sequence[Any], rows: int, keep: bool) -> Sequence[Any
 def _run_here(graph: Graph, keys: list[Any]) -> Any:
     if not is_in_process() and dask.config.get("scheduler", None):
         return get_scheduler()(graph, keys)
-    if not any(isinstance(key, tuple) and any(key[1:]) for key in graph):  # A single block.
-        return dask.get(graph, keys)
+    if _is_one_block(graph):
+        return run_in_turn(graph, keys)
     # A pool of our own, so that no task is still writing once an error is raised.
     with ThreadPoolExecutor(process_threads()) as pool:
         return dask.threaded.get(graph, keys, pool=pool)
+
+
+def _is_one_block(graph: Graph) -> bool:
+    """Delayed calls have no place in their keys, so any two may be for different blocks."""
+    tasks = [key for key, task in graph.items() if isinstance(task, Task)]
+    calls = sum(not isinstance(key, tuple) for key in tasks)
+    return calls < 2 and not any(isinstance(key, tuple) and any(key[1:]) for key in graph)
 
 
 def _by_key(keys: Any, blocks: Any) -> list[tuple[Any, Any]]:

@@ -140,6 +140,13 @@ def test_no_task_is_still_writing_when_an_error_is_raised(anywhere, tmp_path):
     assert (tmp_path / "written").exists()
 
 
+def test_delayed_calls_share_the_threads():
+    meeting = threading.Barrier(2, timeout=30)
+    calls = [dask.delayed(lambda: meeting.wait())() for _ in range(2)]
+    with dask.config.set(num_workers=2):
+        assert sorted(compute("p", *calls)) == [0, 1]
+
+
 def test_a_large_constant_raises_no_warning(client):
     with warnings.catch_warnings(action="error"):
         assert compute("p", shared(np.ones(2_000_000), "constant").sum()) == (2_000_000,)
