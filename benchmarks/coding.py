@@ -24,6 +24,7 @@ from benchmarks.workloads import CHUNK_VALUES, QUICK, WORKLOADS
 Table = Iterator[list[Any]]
 # Side, atoms and alpha.
 PATCHES = {"patches8": (8, 256, 0.15), "patches16": (16, 1024, 0.075)}
+TURNS = 9
 
 
 class Problem(NamedTuple):
@@ -153,8 +154,8 @@ def throughput(quick: bool) -> Table:
 
 def pursuit(quick: bool) -> Table:
     """SPAMS picks atoms by forward selection, so its codes are not OMP's and err a little less."""
-    header = ["OMP", "type", "rpdask rows/s", "SPAMS rows/s", "ratio", "non-zeros", "SPAMS's"]
-    yield [*header, "squared residual", "SPAMS's"]
+    header = ["OMP", "type", "rpdask rows/s", "SPAMS rows/s", "ratio", "quartiles", ""]
+    yield [*header, "non-zeros", "SPAMS's", "squared residual", "SPAMS's"]
     named = {problem.name: problem for problem in problems(quick)}
     for name, dtype, limits in [
         ("patches8", "float32", {"n_nonzero": 10}),
@@ -165,10 +166,14 @@ def pursuit(quick: bool) -> Table:
         ("4096 atoms x 768", "float32", {"n_nonzero": 32}),
     ]:
         problem = named[name].cast(dtype)._replace(alpha=0, options=omp(**limits))
-        # A run is so short that the best of two is still mostly noise.
-        runs = (in_own_process(tool, problem, 10) for tool in (our_coding, spams_coding))
-        seconds, objectives, nonzeros = map(np.array, zip(*runs, strict=True))
-        rates = *len(problem.signals) / seconds, seconds[1] / seconds[0]
+        # Runs are short and a shared machine's speed drifts, so the tools take turns.
+        tools, times = (our_coding, spams_coding), []
+        for _ in range(1 if quick else TURNS):
+            runs = (in_own_process(tool, problem, 3) for tool in tools)
+            seconds, objectives, nonzeros = map(np.array, zip(*runs, strict=True))
+            times.append(seconds)
+        ratios = np.quantile([theirs / ours for ours, theirs in times], [0.5, 0.25, 0.75])
+        rates = *len(problem.signals) / np.median(times, axis=0), *ratios
         label = ", ".join([name, *(f"{key}={value}" for key, value in limits.items())])
         yield [label, dtype, *rates, *nonzeros, *2 * objectives.mean(axis=1)]
 

@@ -28,7 +28,7 @@ _FEW_ROWS, _LITTLE_WORK = 4, 2e5
 _GROUP_PAIR_COST, _SCREEN_PAIR_COST = 32, 100
 # The made-up rows that set the effort, and the share of them that may miss their nearest centre.
 # For labels, that share is far enough under 0.5% that chance does not bridge the gap.
-_LABEL_TRIALS, _LABEL_MISSES = 4096, 0.003
+_LABEL_TRIALS, _LABEL_MISSES = 4096, 0.004
 _FIT_TRIALS, _FIT_MISSES = 256, 0.08
 # A row within so many radii of its centre is like those that were fitted.
 _USUAL_RADII = 1.2
@@ -157,7 +157,7 @@ class Centres:
         for screen in self._screens(points):
             if (done := screen.rank(points, contest)) == len(points):
                 return
-            points, contest = points[done:], contest.after(done)
+            points, contest = points[done:], contest.of(slice(done, None))
         ids, found = two_nearest(points, *self._standard())
         doubt = contest.slack * (contest.norms + found[:, 0]) + UNDERFLOW
         guesses = np.where(found[:, 1] - found[:, 0] < doubt, -1, ids[:, 0])
@@ -207,7 +207,8 @@ class Centres:
 
     @_once
     def _label_effort(self) -> Effort:
-        return self._index().least_effort(_LABEL_TRIALS, _LABEL_MISSES, Effort())
+        with waiting_threads():
+            return self._index().least_effort(_LABEL_TRIALS, _LABEL_MISSES, Effort())
 
     @_once
     def _fit_effort(self) -> Effort:

@@ -32,7 +32,9 @@ _SAMPLE_PER_GROUP, _SEEDING_ROUNDS, _MEAN_ROUNDS = 24, 4, 2
 # This many such deviations are allowed for where labels need not be sure.
 _DEVIATIONS = 2.5
 # A trial takes the first of these that is enough.
-_CAUTIONS = 0.1 * 1.2 ** np.arange(13)
+_CAUTIONS = 0.1 * 1.1 ** np.arange(24)
+# A piece fetches every group that its rows visit, so a thread's are so many times the usual.
+_PIECES_JOINED = 16
 # So many centres take about as long to scan as the rest of a row's search does.
 _CHEAP_SCAN = 1024
 
@@ -88,11 +90,17 @@ class Index:
 
     def search(self, points: np.ndarray, contest: Contest, effort: Effort) -> tuple[int, int]:
         """Fill in the contest of float32 standard points. Returns pairs scanned, and measured."""
-        rows = rounded(points, unsigned=True)
-        if effort.caution < 1:
-            rows.doubts[:] *= min(1, _DEVIATIONS / points.shape[1] ** 0.5)
-        points = frozen(points)
-        return probe(points, rows, self._layout, self._means, self._centres, effort, contest)
+        arrays, done = (self._layout, self._means, self._centres), []
+
+        def fill(part: slice) -> None:
+            rows = rounded(points[part], unsigned=True)
+            if effort.caution < 1:
+                rows.doubts[:] *= min(1, _DEVIATIONS / points.shape[1] ** 0.5)
+            done.append(probe(frozen(points[part]), rows, *arrays, effort, contest.of(part)))
+
+        over(len(points), points.size * len(self) // _PIECES_JOINED, fill)
+        scanned, measured = map(sum, zip(*done, strict=True))
+        return scanned, measured
 
     def nearest(self, points: np.ndarray, places: int, effort: Effort) -> Contest:
         contest = open_contest(points, self.centres, squared_lengths(points), places=places)

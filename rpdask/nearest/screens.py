@@ -29,6 +29,8 @@ _CLEAR_GAIN = 0.9
 _PAIR_COST = 600
 # A trial of the directions takes this many rows and centres.
 TRIAL_ROWS, _TRIAL_CENTRES = 64, 1024
+# More centres than this for each direction would change the directions little.
+_CENTRES_A_DIRECTION = 32
 
 
 def screening_pays(count: int, width: int) -> bool:
@@ -64,7 +66,10 @@ class Screen:
         """In as many principal directions as suit the points, if that beats whole rows."""
         (count, width), points = centres.shape, points[:: -(-len(points) // TRIAL_ROWS)]
         rng = np.random.default_rng(0)
-        basis = principal_directions(centres, most_directions(count, width), rng)
+        most = most_directions(count, width)
+        basis = principal_directions(
+            centres[:: max(1, count // _CENTRES_A_DIRECTION // most)], most, rng
+        )
         nearest = two_nearest(points, centres, norms=norms).distances[:, :1]
         some = centres[:: -(-count // _TRIAL_CENTRES)]
         ours, theirs = points @ basis.T, some @ basis.T

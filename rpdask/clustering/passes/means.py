@@ -8,6 +8,7 @@ from rpdask.clustering.passes.search import SampleCentres
 from rpdask.clustering.passes.sums import Assigner, Checked, Summed, Sums
 from rpdask.clustering.search.groups import Groups, spread
 from rpdask.clustering.search.ward import WARD_NEIGHBOURS, ward
+from rpdask.graphs.executor import each
 from rpdask.kernels.memory import slices
 from rpdask.nearest.centres import Centres
 from rpdask.nearest.neighbours import nearest_neighbours
@@ -37,10 +38,10 @@ class Clusters(Groups):
 def clusters_from(summed: Summed, assigner: Assigner, counts: tuple[int, ...]) -> list[Clusters]:
     """`counts` are the clusters wanted from each search."""
     rows, weights, groups = summed.checked
-    each = zip(summed.sums, assigner.searches, counts, groups.T, strict=True)
+    searches = zip(summed.sums, assigner.searches, counts, groups.T, strict=True)
     return [
         _clusters(sums, found, count, Checked(rows, weights, own), assigner)
-        for sums, found, count, own in each
+        for sums, found, count, own in searches
     ]
 
 
@@ -61,12 +62,11 @@ def _clusters(
     if not np.isfinite([means.min(initial=0), means.max(initial=0)]).all():
         raise ValueError("the rows' sum overflows float64; if such values mark gaps, set nodata")
     means, owners = means / masses[:, None], sums.groups % k
-    shifts = np.concatenate(
-        [
-            squared_lengths(scaler.standard(means[part]) - targets[owners[part]])
-            for part in _bands(means)
-        ]
-    )
+
+    def shifts_of(part: slice) -> np.ndarray:
+        return squared_lengths(scaler.standard(means[part]) - targets[owners[part]])
+
+    shifts = np.concatenate(each(shifts_of, _bands(means)))
     whole = parts = Groups(
         means, masses, np.maximum(squares - masses * shifts, 0) / scaler.scale**2
     )
@@ -80,7 +80,9 @@ def _clusters(
         whole = Groups.stack([whole, Groups.of_rows(idle, np.zeros(len(idle)))])
     elif len(whole) < k:
         # A centre that attracted no row stays where it was, and keeps its number.
-        whole = whole.placed(np.unique(owners), scaler.given(targets))
+        means, idle = np.empty(targets.shape), np.setdiff1d(np.arange(k), owners)
+        means[idle] = scaler.given(targets[idle])
+        whole = whole.placed(np.unique(owners), means)
 
     is_kept = checked.groups >= 0
     own = labels[np.searchsorted(sums.groups, checked.groups[is_kept])]
@@ -96,7 +98,7 @@ def _clusters(
 
 def _bands(means: np.ndarray) -> list[slice]:
     """A few centres at a time, since a copy of all could be gigabytes."""
-    return slices(len(means), max(1, TILE_VALUES // means.shape[1]))
+    return slices(len(means), max(1, TILE_VALUES // 8 // means.shape[1]))
 
 
 def _with_misfits(
@@ -133,9 +135,7 @@ def _unsaved(checked: Checked, centres: np.ndarray, columns: np.ndarray) -> floa
         return 0.0
     if isinstance(rows, np.ndarray):
         best = two_nearest(rows, centres).ids[:, 0]
-        own, least = (
-            squared_lengths(rows - centres[each].astype(float)) for each in (labels, best)
-        )
+        own, least = (squared_lengths(rows - centres[ids].astype(float)) for ids in (labels, best))
     else:
         squares = Centres(centres, columns=columns).distances(rows)
         own, least = squares[np.arange(len(labels)), labels], squares.min(axis=1)

@@ -24,12 +24,27 @@ from rpdask.nearest.sparse import stacked, sums_by_label
 from rpdask.nearest.tiles import Tile, tiles
 
 
+class _Terms(NamedTuple):
+    """A block's dense rows, tile by tile, with the sum that each goes to and its weight."""
+
+    tiles: list[tuple[slice, np.ndarray]]
+    places: np.ndarray
+    weights: np.ndarray
+    # Of the sums.
+    shape: tuple[int, int]
+
+    def add_to(self, sums: np.ndarray, numbers: np.ndarray) -> None:
+        """`numbers` say where each of the block's sums stands among `sums`."""
+        for part, raw in self.tiles if len(numbers) else ():
+            add_rows(frozen(raw), numbers[self.places[part]], self.weights[part], sums)
+
+
 class Sums(NamedTuple):
     """Group j is cluster j; group k + j is its misfits. Only groups that hold rows travel."""
 
     # Rising.
     groups: np.ndarray
-    # Dense or sparse, as the rows are.
+    # Dense or sparse, as the rows are. Until the first merge, dense ones may be _Terms.
     rows: Any
     # Columns: weight, squared weight, weighted squared distance to the sample's centre.
     totals: np.ndarray
@@ -39,15 +54,18 @@ class Sums(NamedTuple):
         groups, places = np.unique(np.concatenate([p.groups for p in parts]), return_inverse=True)
         totals = np.concatenate([part.totals for part in parts])
         totals = np.column_stack([np.bincount(places, column, len(groups)) for column in totals.T])
-        if not isinstance(parts[0].rows, np.ndarray):
+        if not isinstance(first := parts[0].rows, np.ndarray | _Terms):
             rows = stacked([part.rows for part in parts])
             return cls(
                 groups, sums_by_label(rows, places, np.ones(len(places)), len(groups)), totals
             )
-        merged = cls(groups, np.zeros((len(groups), parts[0].rows.shape[1])), totals)
+        merged = cls(groups, np.zeros((len(groups), first.shape[1])), totals)
         ends = np.cumsum([len(part.groups) for part in parts])
         for part, at in zip(parts, np.split(places.astype(np.int32), ends[:-1]), strict=True):
-            add_rows(frozen(part.rows), at, np.ones(len(at)), merged.rows)
+            if isinstance(part.rows, _Terms):
+                part.rows.add_to(merged.rows, at)
+            else:
+                add_rows(frozen(part.rows), at, np.ones(len(at)), merged.rows)
         return merged
 
 
@@ -148,7 +166,8 @@ def _sum_block(start: int, block: Any, weights: Any, assigner: Assigner) -> Summ
         some = np.flatnonzero(stream.random(len(masses)) < plan.sizes.checked_rows / plan.sizes.n)
         groups = np.array([each.groups[some] for each in found[-1]]).T
         checked.append(Checked(tile.standard[some], masses[some], groups))
-    return Summed([_sums(raws, same_k) for same_k in zip(*found, strict=True)], _joined(checked))
+    sums = [_sums(raws, same_k, plan.sizes.bands > 1) for same_k in zip(*found, strict=True)]
+    return Summed(sums, _joined(checked))
 
 
 def _members(found: SampleCentres, placed: Placed, masses: np.ndarray) -> _Members:
@@ -158,7 +177,7 @@ def _members(found: SampleCentres, placed: Placed, masses: np.ndarray) -> _Membe
     return _Members(np.where(kept > 0, groups, -1), kept, squares)
 
 
-def _sums(raws: list[tuple[slice, Any]], members: tuple[_Members, ...]) -> Sums:
+def _sums(raws: list[tuple[slice, Any]], members: tuple[_Members, ...], may_wait: bool) -> Sums:
     """Made once all rows are placed, with no spare room, which would be fresh pages to clear."""
     groups, weights, squares = map(np.concatenate, zip(*members, strict=True))
     is_used = np.bincount(groups + 1, minlength=2)[1:] > 0
@@ -170,9 +189,11 @@ def _sums(raws: list[tuple[slice, Any]], members: tuple[_Members, ...]) -> Sums:
     if not isinstance(raws[0][1], np.ndarray):
         first, *more = (sums_by_label(x, places[at], weights[at], len(is_used)) for at, x in raws)
         return Sums(used, sum(more, first)[: len(used)], totals)
-    rows = np.zeros((len(used), raws[0][1].shape[1]))
-    for part, raw in raws:
-        add_rows(raw, places[part], weights[part], rows)
+    terms = _Terms(raws, places, weights, (len(used), raws[0][1].shape[1]))
+    # Where few rows share a cluster, their float64 sums would be larger than they are.
+    if may_wait and len(places) * raws[0][1].itemsize < 8 * len(used):
+        return Sums(used, terms, totals)
+    terms.add_to(rows := np.zeros(terms.shape), np.arange(len(used), dtype=np.int32))
     return Sums(used, rows, totals)
 
 

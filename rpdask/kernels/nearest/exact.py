@@ -32,10 +32,10 @@ class Contest(NamedTuple):
     scale: float
     slack: float
 
-    def after(self, done: int) -> Contest:
-        """Of the later rows, which it fills in place."""
+    def of(self, part: slice) -> Contest:
+        """Of these rows, which it fills in place."""
         names = "rows", "ids", "squares", "norms", "limits"
-        return self._replace(**{name: getattr(self, name)[done:] for name in names})
+        return self._replace(**{name: getattr(self, name)[part] for name in names})
 
 
 def open_contest(
