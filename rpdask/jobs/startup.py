@@ -31,6 +31,8 @@ _LOCAL_CONFIG = {
     f"{_NANNY_ENVIRON}.MALLOC_TRIM_THRESHOLD_": None,
     # The sampling profiler takes the GIL a hundred times a second.
     "distributed.worker.profile.enabled": False,
+    # Each scheduler and worker would time its own event loop fifty times a second.
+    "distributed.admin.tick.interval": "200ms",
     # Dask gives up a killed worker that is not back in 15 s, and the run would then wait for ever.
     "distributed.deploy.lost-worker-timeout": "1000 w",
 }
