@@ -176,3 +176,20 @@ def test_a_full_byte_is_data_and_an_unwritten_one_is_refused(tmp_path):
     assert open_dataset(path, array="white").rows.min().compute() == 255
     with pytest.raises(ValueError, match="never written for rows 2 to 3"):
         open_dataset(path, array="half")
+
+
+@pytest.mark.parametrize("shape", [(4000, 5), (5, 80, 50)])
+@pytest.mark.parametrize("stored", [{}, {"chunksizes": 4}])
+def test_a_large_variable_that_xarray_has_not_read_stays_in_its_file(
+    tmp_path, small_blocks, shape, stored
+):
+    dims = ("row", "band") if len(shape) == 2 else ("band", "y", "x")
+    values = np.random.default_rng(0).normal(size=shape)
+    encoding = {"v": {key: (length,) * len(shape) for key, length in stored.items()}}
+    xr.Dataset({"v": (dims, values)}).to_netcdf(tmp_path / "a.nc", encoding=encoding)
+    with xr.open_dataset(tmp_path / "a.nc") as source:
+        data = open_dataset(source, feature_dim="band")
+        rows = np.moveaxis(values, dims.index("band"), -1).reshape(-1, 5)
+        np.testing.assert_array_equal(data.rows, rows)
+        assert data.in_memory
+        assert not source["v"].variable._in_memory

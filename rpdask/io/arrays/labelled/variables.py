@@ -12,6 +12,7 @@ from rpdask.io.arrays import in_memory
 from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.missing import RANGES, Decoder
 from rpdask.io.arrays.names import choose, column_places, listing
+from rpdask.io.chunking import block_rows, tiles
 from rpdask.io.dataset import Dataset, Grid, flattened
 from rpdask.io.options import ReadOptions
 
@@ -26,6 +27,8 @@ _DESCRIPTIONS = ("bounds", "climatology", "grid_mapping", "cell_measures", "form
 _GEOREFERENCE = ("grid_mapping", "crs", "transform")
 # rioxarray's attributes with a value for each band, and the value that changes nothing.
 _BAND_PACKING = {"scales": 1, "offsets": 0}
+# A variable that xarray has not read is loaded up to this many blocks, and else read in each pass.
+_LOADED = 16
 # Names that no coordinate has.
 _FEATURES, _WEIGHTS, _IDS = "rpdask/features", "rpdask/weights", "rpdask/ids"
 
@@ -41,7 +44,14 @@ def from_xarray(source: Any, options: ReadOptions) -> Dataset:
 
     def values_of(array: xr.DataArray, axis: int | None) -> tuple[da.Array, Decoder]:
         held.append(array.chunks is None)
-        wrap = in_memory.from_numpy if held[-1] else in_memory.from_dask
+        # xarray has no public way to tell that values are still in their file.
+        if held[-1] and not array.variable._in_memory and array.size > _LOADED * block_rows(1):
+            stored = array.encoding.get("preferred_chunks", {})
+            chunks = tiles(
+                array.shape, axis, tuple(int(np.max(stored.get(d, 1))) for d in array.dims)
+            )
+            array = array.chunk(dict(zip(array.dims, chunks, strict=True)))
+        wrap = in_memory.from_numpy if array.chunks is None else in_memory.from_dask
         if in_memory.is_sparse(array.data):
             raise ValueError("X wraps a sparse array; pass X.data, as rows and columns")
         values = wrap(array.data, axis)
