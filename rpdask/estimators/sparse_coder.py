@@ -74,7 +74,8 @@ class SparseCoder(Coder):
 
     def fit(self, X: Any = None, y: Any = None, mask: Any = None) -> Self:
         """Read the dictionary and check the arguments. Nothing is learnt, so this is optional."""
-        self._read: tuple[Any, np.ndarray, Any] | None = None
+        if not isinstance(self.dictionary, np.ndarray):
+            self._read: tuple[Any, np.ndarray, Any] | None = None
         self._set_features(self._solver().n_features, None)
         if X is not None:
             data = self._open(X, mask, self.n_features_in_)
@@ -99,15 +100,23 @@ class SparseCoder(Coder):
         return read[1]
 
     def _open(self, X: Any, mask: Any, n_features: int) -> Dataset:
-        data, read = super()._open(X, mask, n_features), getattr(self, "_read", None)
-        names = read[2] if read and read[0] is self.dictionary else None
-        require_order(data, getattr(self.dictionary, "feature_names_in_", names), "the dictionary")
+        data = super()._open(X, mask, n_features)
+        require_order(data, self._names(), "the dictionary")
         return data
+
+    def _names(self) -> Any:
+        read = getattr(self, "_read", None)
+        names = read[2] if read and read[0] is self.dictionary else None
+        return getattr(self.dictionary, "feature_names_in_", names)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        # The atoms that were read stay, but not a source that the pickle must leave out.
-        if (read := state.get("_read")) and read[0] is not state["dictionary"]:
+        # The columns' names stay, but not a source that the pickle must leave out.
+        if (atoms := state["dictionary"]) is not self.dictionary:
+            if hasattr(self.dictionary, "columns"):
+                self._atoms()
+            state["_read"] = atoms, atoms, self._names()
+        elif (read := state.get("_read")) and read[0] is not atoms:
             state["_read"] = None
         return state
 

@@ -219,3 +219,14 @@ def test_a_labelled_mask_is_never_applied_to_other_labels():
 def test_atoms_whose_squares_vanish_are_refused():
     with pytest.raises(ValueError, match="atom 1 is under 1e-150"):
         SparseCoder(np.diag([0, 1e-170, 1]), algorithm="omp").transform(np.eye(3))
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_pickle_keeps_the_names_of_a_dictionarys_columns(is_fitted):
+    atoms = pd.DataFrame(np.eye(3) + 0.5, columns=list("abc"))
+    coder = SparseCoder(atoms, 0.1)
+    twin = pickle.loads(pickle.dumps(coder.fit() if is_fitted else coder))
+    for each in twin, pickle.loads(pickle.dumps(twin)).fit():
+        assert (each.transform(atoms) != coder.transform(atoms)).nnz == 0
+        with pytest.raises(ValueError, match="another order"):
+            each.transform(atoms[["c", "a", "b"]])
