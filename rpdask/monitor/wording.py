@@ -73,5 +73,6 @@ def measured(value: float, deviation: float) -> str:
     """With the digits that tell values apart in a column of that standard deviation."""
     decimals = 2 - floor(log10(deviation))
     if abs(value) < 1e15 and decimals <= 6:
-        return f"{value:z,.{max(decimals, 0)}f}"
+        # Four digits may be a year.
+        return f"{value:z{',' * bool(abs(value) >= 10_000)}.{max(decimals, 0)}f}"
     return f"{value:.{max(3, floor(log10(abs(value) or deviation)) + decimals + 1)}g}"
