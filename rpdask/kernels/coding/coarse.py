@@ -13,6 +13,7 @@ from numba import types
 from rpdask.kernels.coding.layout import SCANNED, SHORT
 from rpdask.kernels.jit import MULTIPLIES_BYTES, VECTOR, helper, kernel
 from rpdask.kernels.lanes import (
+    Lanes,
     advance,
     call_llvm,
     filled,
@@ -23,6 +24,7 @@ from rpdask.kernels.lanes import (
     nearest_whole,
     pointers,
     prefetch,
+    repeat,
     shuffle,
     store,
 )
@@ -32,8 +34,10 @@ from rpdask.kernels.memory import CACHE_LINE
 ONE = 32700
 # Atoms in one run of a scan: eight registers of AVX2.
 RUN = 2 * SCANNED
-# The lanes in which a scan keeps its largest sizes.
+# A run's sizes lie in this many lanes of a register, and the largest in each lane is its top.
 TOPS = 2 * VECTOR
+# Tops that are compared at a time.
+MARKED = 32
 # A new row is not yet in the cache, so it is asked for this many runs ahead.
 _AHEAD = 8
 
@@ -80,14 +84,32 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _tops(_: Any, tops: Any, sizes: Any) -> Any:
-    """The largest in each lane of `tops`, which `sizes` fills several times."""
+def _tops(_: Any, sizes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [shuffle(builder, args[0], range(j, j + TOPS)) for j in range(0, RUN, TOPS)]
+        return reduce(partial(_larger, builder), parts)
+
+    return Lanes(sizes.dtype, TOPS)(sizes), build
+
+
+@intrinsic
+def _maximum(_: Any, a: Any, b: Any) -> Any:
+    return lanewise(_larger, a, b)
+
+
+@intrinsic
+def _lane(_: Any, sizes: Any) -> Any:
+    """The sizes under one top, of which `sizes` points to the first."""
+    kind = Lanes(sizes.dtype, RUN // TOPS)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [shuffle(builder, args[1], range(j, j + TOPS)) for j in range(0, RUN, TOPS)]
-        return reduce(partial(_larger, builder), parts, args[0])
+        vector, index = context.get_value_type(kind)(ir.Undefined), ir.IntType(32)
+        for i in range(kind.count):
+            size = builder.load(builder.gep(args[0], [index(i * TOPS)]))
+            vector = builder.insert_element(vector, size, index(i))
+        return vector
 
-    return tops(tops, sizes), build
+    return kind(sizes), build
 
 
 @intrinsic
@@ -101,9 +123,10 @@ def _largest(_: Any, vector: Any) -> Any:
 @intrinsic
 def _reaching(_: Any, vector: Any, least: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(builder.icmp_signed(">=", *args), ir.IntType(SCANNED))
+        reached = builder.icmp_signed(">=", args[0], repeat(builder, args[1], vector.count))
+        return builder.zext(builder.bitcast(reached, ir.IntType(vector.count)), ir.IntType(64))
 
-    return types.int64(vector, vector), build
+    return types.int64(vector, types.int16), build
 
 
 @helper
@@ -137,38 +160,39 @@ def expect(gram: Any, row: int, n: int, span: int) -> None:
 
 
 @helper
-def scan(own: Any, gram: Any, rows: Any, weights: Any, n: int, span: int, out: Any) -> None:
-    """Set `out` to the sizes of a weighted sum. TOPS of them, with the largest, follow at `span`.
+def scan(
+    own: Any, gram: Any, rows: Any, weights: Any, n: int, span: int, sizes: Any, tops: Any
+) -> int:
+    """Fill in the sizes of a weighted sum, and their tops. Returns the least that may be largest.
 
     The terms are `n` rows of `gram`, at the offsets `rows`, and then `own`. All but the offsets
-    is int16.
+    is int16. The sizes of the rows' weights must add up to at most SHORT times 2^15.
     """
     # Scans run to and fro, so that each starts on what the last left in the cache.
     j, step = (span - RUN) * (n & 1), RUN - 2 * RUN * (n & 1)
-    tops, is_long = filled(out, 0, TOPS), (n > 0) & (span > _AHEAD * RUN)
+    highest, is_long = filled(sizes, 0, TOPS), (n > 0) & (span > _AHEAD * RUN)
     while 0 <= j < span:
         if is_long:
             _expect(gram, rows[n - 1] + j + _AHEAD * step, RUN)
         sums, columns = _times(load(own, j, RUN), weights[n]), advance(gram, j)
         for i in range(n):
             sums = _plus(sums, _times(load(columns, rows[i], RUN), weights[i]))
-        store(out, j, _sizes(sums))
-        tops, j = _tops(tops, _sizes(sums)), j + step
-    store(out, span, tops)
+        store(sizes, j, _sizes(sums))
+        store(tops, j // (RUN // TOPS), _tops(_sizes(sums)))
+        highest, j = _maximum(highest, _tops(_sizes(sums))), j + step
+    # A term is off by up to a half for its own rounding, a half for its weight's, and its weight
+    # over 2^16 for its row's. The largest may be that much too large, and its rival too small.
+    return _largest(highest) - (2 * (n + 1) + min(n, SHORT) + 2)
 
 
 @helper
-def least(sizes: Any, span: int, n: int) -> int:
-    """After a scan, the least size that may truly be the largest.
-
-    A term is off by up to a half for its own rounding, a half for its weight's, and its weight
-    over 2^16 for its row's. The top may be that much too large, and its rival too small. The
-    sizes of the rows' weights must add up to at most SHORT times 2^15.
-    """
-    return _largest(load(sizes, span, TOPS)) - (2 * (n + 1) + min(n, SHORT) + 2)
+def suspect_tops(tops: Any, least: int) -> int:
+    """A bit for each of MARKED tops that is at least `least`."""
+    return _reaching(load(tops, 0, MARKED), least)
 
 
 @helper
-def suspects(sizes: Any, first: int, least: int) -> int:
-    """A bit for each of SCANNED atoms whose size is at least `least`."""
-    return _reaching(load(sizes, first, SCANNED), filled(sizes, least, SCANNED))
+def suspects_under(sizes: Any, top: int, least: int) -> tuple[int, int]:
+    """The first atom under a top; and a bit for it, and for every TOPS-th, if it is a suspect."""
+    first = top // TOPS * RUN + top % TOPS
+    return first, _reaching(_lane(advance(sizes, first)), least)

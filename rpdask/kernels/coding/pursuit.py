@@ -23,6 +23,7 @@ from rpdask.kernels.lanes import (
     first_reaching,
     gather,
     largest,
+    like,
     load,
     pointers,
     store,
@@ -41,6 +42,8 @@ _DRIFT = 64
 # A group's rows times the atoms: their coarse rows then fit the nearest cache together. More rows
 # than the second number hide no more of each other's waiting.
 _GROUP_ATOMS, _MOST_ROWS = 1024, 4
+# Two coarse entries are each off by up to a half, and float32 sums add a little.
+_ROUNDINGS = 1.25
 # Weights that outgrow 16 bits are rounded again, to this share of the range.
 _HEADROOM = 0.8
 
@@ -53,8 +56,9 @@ class Group(NamedTuple):
     # The most members, padded; and a rough 1 amid zeros, at the place SHORT.
     room: int
     one: Any
-    # The atoms, padded to whole runs of a scan.
+    # The atoms, padded to whole runs of a scan; and the words of marks for their tops.
     span: int
+    words: int
     # int16: the Gram matrix in fixed point, (n_atoms, stride). Two of (size, stride): the signals'
     # correlations as shares of their lengths, and the sizes of the residuals' correlations.
     stride: int
@@ -75,16 +79,18 @@ class Group(NamedTuple):
     # (size, room / SHORT, room, SHORT): panels of SHORT columns.
     factor: Any
     transposed: Any
-    # A bit for each atom that a scan leaves in doubt, int64 (size, stride / SCANNED).
+    # int16 (size, words, MARKED), and int64 (size, words): a bit for each top that is in doubt.
+    tops: Any
     marks: Any
     # Rough (size, 2, SHORT): what the members explain of the new atom's correlation and length.
     sums: Any
     # (size,) from here. int64: a list of the live rows; for each row, whether it goes on, its
-    # number of members, and the weight of `own` in its next scan.
+    # number of members, the weight of `own` in its next scan, and the least size in doubt.
     live: Any
     goes_on: Any
     counts: Any
     own_weights: Any
+    leasts: Any
     # float64: the signal's length, the squared residual, and a gap: inf if precision fell short.
     norms: Any
     errors: Any
@@ -98,16 +104,18 @@ def make_group(problem: Problem, gram: np.ndarray, capacity: int, max_error: flo
     stride, room, rough = gram.shape[1], padded(capacity + 1, SHORT), problem.gram.dtype
     size = min(max(_GROUP_ATOMS // problem.span, 1), _MOST_ROWS)
     one, span = np.eye(1, 2 * SHORT, SHORT, rough), padded(problem.span, coarse.RUN)
+    words = -(-span // coarse.RUN * coarse.TOPS // coarse.MARKED)
     kinds = [
         *[(stride, np.int16)] * 2,
         *[(room, kind) for kind in (np.int16, np.int64, np.int64, *[rough] * 4)],
         *[(room * room, rough)] * 2,
-        (stride // SCANNED + 1, np.int64),
+        (words * coarse.MARKED, np.int16),
+        (words, np.int64),
         (2 * SHORT, rough),
-        *[(1, kind) for kind in [np.int64] * 4 + [float] * 3 + [rough] * 2],
+        *[(1, kind) for kind in [np.int64] * 5 + [float] * 3 + [rough] * 2],
     ]
     arrays = (aligned_zeros(size * count, kind) for count, kind in kinds)
-    return Group(max_error, size, room, one, span, stride, gram, *arrays)
+    return Group(max_error, size, room, one, span, words, stride, gram, *arrays)
 
 
 @helper
@@ -124,62 +132,103 @@ def _start(problem: Problem, work: Workspace, group: Group, correlations: Any, r
 
 @helper
 def _scan(group: Group, row: int, n: int) -> None:
-    own, out = advance(group.own, row * group.stride), advance(group.sizes, row * group.stride)
-    at = row * group.room
+    own, sizes = advance(group.own, row * group.stride), advance(group.sizes, row * group.stride)
+    at, tops = row * group.room, advance(group.tops, row * group.words * coarse.MARKED)
     rows, weights = advance(group.offsets, at), advance(group.fixed_weights, at)
     weights[n] = group.own_weights[row]
-    coarse.scan(own, group.gram, rows, weights, n, group.span, out)
+    group.leasts[row] = coarse.scan(own, group.gram, rows, weights, n, group.span, sizes, tops)
 
 
 @helper
-def _nominate(problem: Problem, group: Group, row: int, n: int) -> None:
+def _nominate(group: Group, row: int, n: int) -> None:
     """Put an atom after the members, or -1 if the scan leaves several in doubt."""
-    sizes = advance(group.sizes, row * group.stride)
-    marks = advance(group.marks, row * group.stride // SCANNED)
-    least = coarse.least(sizes, group.span, n)
+    least, at = group.leasts[row], row * group.words
     count = every = last = 0
-    for run in range(problem.span // SCANNED):  # No branch, since none could be foreseen.
-        bits = coarse.suspects(sizes, run * SCANNED, least)
-        marks[run] = bits
-        count, every, last = count + (bits != 0), every | bits, last + (bits != 0) * run
-    is_alone, atom = (count == 1) & (every & (every - 1) == 0), trailing_zeros(every)
-    group.members[row * group.room + n] = last * SCANNED + atom if is_alone else -1
+    for word in range(group.words):  # No branch, since none could be foreseen.
+        bits = coarse.suspect_tops(advance(group.tops, (at + word) * coarse.MARKED), least)
+        group.marks[at + word] = bits
+        count, every, last = count + (bits != 0), every | bits, max(last, (bits != 0) * word)
+    top = last * coarse.MARKED + trailing_zeros(group.marks[at + last])
+    first, bits = coarse.suspects_under(advance(group.sizes, row * group.stride), top, least)
+    is_alone = (count == 1) & ((every & every - 1) | (bits & bits - 1) == 0)
+    atom = first + coarse.TOPS * trailing_zeros(bits)
+    group.members[row * group.room + n] = atom if is_alone else -1
+
+
+@helper
+def _suspects(problem: Problem, group: Group, row: int, atoms: Any) -> int:
+    """List the atoms that a scan has left in doubt, and count them."""
+    sizes, count = advance(group.sizes, row * group.stride), 0
+    for word in range(group.words):
+        marks = group.marks[row * group.words + word]
+        while marks:
+            top, marks = word * coarse.MARKED + trailing_zeros(marks), marks & marks - 1
+            if top * coarse.RUN >= group.span * coarse.TOPS:
+                break
+            first, bits = coarse.suspects_under(sizes, top, group.leasts[row])
+            while bits:
+                atoms[count], bits = first + coarse.TOPS * trailing_zeros(bits), bits & bits - 1
+                count += atoms[count] < problem.n_atoms
+    return count
+
+
+@helper
+def _fitted(group: Group, row: int, n: int, products: Any, places: Any) -> float:
+    """An atom's product with the fit so far, from those with the members, at these `places`."""
+    sums = filled(group.weights, 0.0, SHORT)
+    for j in range(row * group.room, row * group.room + n, SHORT):
+        some = like(group.weights, gather(products, advance(places, j), SHORT))
+        sums = sums + some * load(group.weights, j, SHORT)
+    return total(sums)
+
+
+@helper
+def _clear_winner(group: Group, row: int, n: int, own: Any, atoms: Any, count: int) -> int:
+    """By the coarse rows, which are at hand, and exact weights. -1 if their rounding may decide."""
+    chosen, best, second, sizes = 0, 0.0, 0.0, filled(group.weights, 0.0, SHORT)
+    for j in range(row * group.room, row * group.room + n, SHORT):
+        sizes = sizes + without_sign(load(group.weights, j, SHORT), -1.0)
+    for i in range(count):
+        fitted = _fitted(group, row, n, advance(group.gram, atoms[i]), group.offsets)
+        pull = abs(own[atoms[i]] - fitted * (1 / coarse.ONE))
+        chosen = atoms[i] if pull > best else chosen
+        best, second = max(pull, best), max(second, min(pull, best))
+    return chosen if best - second > total(sizes) * (_ROUNDINGS / coarse.ONE) else -1
 
 
 @helper
 def _strongest(
     problem: Problem, work: Workspace, group: Group, correlations: Any, row: int, n: int
 ) -> int:
-    """Of the marked atoms, the first that has the largest correlation with the residual."""
-    marks, runs, count = advance(group.marks, row * group.stride // SCANNED), work.members, 0
-    for run in range(problem.span // SCANNED):
-        runs[count], count = run, count + (marks[run] != 0)
-    chosen, best, at = 0, 0.0, row * group.room
-    for place in range(count):
-        bits = marks[runs[place]]
-        while bits:
-            atom, bits = runs[place] * SCANNED + trailing_zeros(bits), bits & bits - 1
-            if atom >= problem.n_atoms:
-                break
-            products = advance(problem.gram, atom * problem.stride)
-            sums = filled(products, 0.0, SHORT)
-            for j in range(at, at + n, SHORT):
-                some = gather(products, advance(group.members, j), SHORT)
-                sums = sums + some * load(group.weights, j, SHORT)
-            pull = abs(correlations[row * problem.span + atom] - total(sums))
-            chosen, best = atom if pull > best else chosen, max(pull, best)
+    """Of the atoms in doubt, the first that has the largest correlation with the residual."""
+    atoms, own = work.members, advance(correlations, row * problem.span)
+    count = _suspects(problem, group, row, atoms)
+    winner = _clear_winner(group, row, n, own, atoms, count)
+    if winner >= 0:
+        return winner
+    chosen, best = 0, 0.0
+    for i in range(count):
+        atom, products = atoms[i], advance(problem.gram, atoms[i] * problem.stride)
+        pull = abs(own[atom] - _fitted(group, row, n, products, group.members))
+        is_better = (pull > best) | (pull == best) & (atom < chosen)
+        chosen, best = atom if is_better else chosen, max(pull, best)
     return chosen
 
 
 @helper
-def _fetch(
+def _settle(
     problem: Problem, work: Workspace, group: Group, correlations: Any, row: int, n: int
 ) -> None:
-    """Settle on the new atom, and get its products with the members."""
+    place = row * group.room + n
+    if group.members[place] < 0:
+        group.members[place] = 0  # Whole vectors of members are looked up.
+        group.members[place] = _strongest(problem, work, group, correlations, row, n)
+
+
+@helper
+def _fetch(problem: Problem, group: Group, correlations: Any, row: int, n: int) -> None:
+    """Get the new atom's products with the members."""
     at = row * group.room
-    if group.members[at + n] < 0:
-        group.members[at + n] = 0  # Whole vectors of members are looked up.
-        group.members[at + n] = _strongest(problem, work, group, correlations, row, n)
     atom = group.members[at + n]
     group.steps[row] = correlations[row * problem.span + atom]
     group.offsets[at + n] = atom * group.stride
@@ -328,9 +377,11 @@ def pursue_rows(arrays: Problem, memory: Workspace, given: Signals, more: Group,
             for i in range(going):
                 _scan(group, live[i], n)
             for i in range(going):
-                _nominate(problem, group, live[i], n)
+                _nominate(group, live[i], n)
             for i in range(going):
-                _fetch(problem, work, group, correlations, live[i], n)
+                _settle(problem, work, group, correlations, live[i], n)
+            for i in range(going):
+                _fetch(problem, group, correlations, live[i], n)
             for i in range(going):
                 _split(group, live[i], n)
             for i in range(going):
@@ -351,3 +402,4 @@ def pursue_rows(arrays: Problem, memory: Workspace, given: Signals, more: Group,
             for j in range(row * group.room, row * group.room + group.counts[row], SHORT):
                 store(group.weights, j, filled(group.weights, 0.0, SHORT))
                 store(group.inverses, j, filled(group.weights, 0.0, SHORT))
+                store(group.members, j, filled(group.members, 0, SHORT))
