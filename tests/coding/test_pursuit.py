@@ -47,6 +47,18 @@ def test_the_codes_are_scikit_learns(each_method, seed):
     np.testing.assert_allclose(solve(atoms, signals).toarray(), default, atol=1e-8)
 
 
+@pytest.mark.parametrize("n_atoms", [130, 700, 1100])
+@pytest.mark.parametrize("gap", [1e-2, 1e-4, 1e-6])
+def test_close_calls_go_as_in_a_full_scan(n_atoms, gap):
+    """Each atom has a twin, which a scan, its coarse rows or only exact ones can tell from it."""
+    rng = np.random.default_rng(n_atoms)
+    atoms, signals = problem(n_atoms // 2, 48, rows=40)
+    twins = atoms + gap * np.abs(atoms).mean() * rng.normal(size=atoms.shape)
+    atoms = rng.permutation(unit(np.vstack([atoms, twins])))
+    expected = orthogonal_mp(atoms.T, signals.T, n_nonzero_coefs=20).T
+    np.testing.assert_allclose(solve(atoms, signals, n_nonzero=20).toarray(), expected, atol=1e-7)
+
+
 @pytest.mark.parametrize("scale", [1, 1e20, 1e-25])
 def test_float32_at_any_scale(each_method, scale):
     codes = solve(ATOMS.astype("f4"), (SIGNALS * scale).astype("f4"), n_nonzero=8)

@@ -149,6 +149,7 @@ def _nominate(group: Group, row: int, n: int) -> None:
         group.marks[at + word] = bits
         count, every, last = count + (bits != 0), every | bits, max(last, (bits != 0) * word)
     top = last * coarse.MARKED + trailing_zeros(group.marks[at + last])
+    top = min(top, group.span // coarse.RUN * coarse.TOPS - 1)  # Wild weights may mark none.
     first, bits = coarse.suspects_under(advance(group.sizes, row * group.stride), top, least)
     is_alone = (count == 1) & ((every & every - 1) | (bits & bits - 1) == 0)
     atom = first + coarse.TOPS * trailing_zeros(bits)
