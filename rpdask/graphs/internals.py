@@ -116,13 +116,13 @@ def run_in_turn(graph: Graph, keys: list[Any]) -> Any:
     if len(graph) > _DEEPEST or Callback.active:
         return dask.get(graph, keys)
     readers = Counter(chain(flatten(keys), *(task.dependencies for task in graph.values())))
-    done: Graph = {}
+    return _results(keys, graph, {}, readers)
 
-    def results(key: Any) -> Any:
-        is_nested = isinstance(key, list)
-        return list(map(results, key)) if is_nested else _result(key, graph, done, readers)
 
-    return results(keys)
+def _results(keys: Any, *state: Any) -> Any:
+    if isinstance(keys, list):
+        return [_results(each, *state) for each in keys]
+    return _result(keys, *state)
 
 
 def _result(key: Key, tasks: Graph, done: Graph, readers: Counter[Key]) -> Any:

@@ -33,8 +33,8 @@ _SAMPLE_PER_GROUP, _SEEDING_ROUNDS, _MEAN_ROUNDS = 24, 4, 2
 _DEVIATIONS = 2.5
 # A trial takes the first of these that is enough.
 _CAUTIONS = 0.1 * 1.1 ** np.arange(24)
-# A piece fetches every group that its rows visit, so a thread's are so many times the usual.
-_PIECES_JOINED = 16
+# Each slice of rows fetches the groups anew, so those for threads are this many times longer.
+_LONGER_SLICES = 16
 # So many centres take about as long to scan as the rest of a row's search does.
 _CHEAP_SCAN = 1024
 
@@ -98,7 +98,7 @@ class Index:
                 rows.doubts[:] *= min(1, _DEVIATIONS / points.shape[1] ** 0.5)
             done.append(probe(frozen(points[part]), rows, *arrays, effort, contest.of(part)))
 
-        over(len(points), points.size * len(self) // _PIECES_JOINED, fill)
+        over(len(points), points.size * len(self) // _LONGER_SLICES, fill)
         scanned, measured = map(sum, zip(*done, strict=True))
         return scanned, measured
 

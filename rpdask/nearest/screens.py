@@ -67,9 +67,8 @@ class Screen:
         (count, width), points = centres.shape, points[:: -(-len(points) // TRIAL_ROWS)]
         rng = np.random.default_rng(0)
         most = most_directions(count, width)
-        basis = principal_directions(
-            centres[:: max(1, count // _CENTRES_A_DIRECTION // most)], most, rng
-        )
+        step = max(1, count // _CENTRES_A_DIRECTION // most)
+        basis = principal_directions(centres[::step], most, rng)
         nearest = two_nearest(points, centres, norms=norms).distances[:, :1]
         some = centres[:: -(-count // _TRIAL_CENTRES)]
         ours, theirs = points @ basis.T, some @ basis.T

@@ -40,6 +40,18 @@ def test_workers_share_the_cells_and_change_nothing(fitted, client, monkeypatch)
     assert any("sums-piece" in str(task["key"]) for task in stream.data)
 
 
+def test_rows_that_wait_for_their_run_add_up_to_the_same_sums(fitted, monkeypatch):
+    monkeypatch.setattr("rpdask.io.chunking.BLOCK_VALUES", 2**15)
+    rows, rng = fitted[0].copy(), np.random.default_rng(0)
+    rows[2000:5000] = rows[::97] = np.nan
+    weights = rng.integers(0, 4, len(rows)) * rng.random(len(rows))
+    model = RPHash(K, max_iter=2, on_invalid="skip", random_state=0)
+    by_block = model.fit(rows, sample_weight=weights).cluster_centers_
+    monkeypatch.setattr("rpdask.clustering.sizes._BAND_VALUES", 2**15)
+    by_run = model.fit(rows, sample_weight=weights).cluster_centers_
+    np.testing.assert_allclose(by_run, by_block, atol=1e-6)
+
+
 @pytest.mark.slow
 def test_a_worker_killed_in_a_sweep_changes_nothing(fitted):
     rows, _, model = fitted
