@@ -278,3 +278,25 @@ def test_uncompressed_pixels_that_are_absent_are_never_zeros(tmp_path, layout):
         raster.write(cube[:, :16], window=((0, 16), (0, 40)))
     cube[:, 16:] = np.nan
     np.testing.assert_array_equal(open_array(path), cube.reshape(3, -1).T)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_file_that_is_cut_once_it_is_open_is_refused(tmp_path, layout):
+    with opened_for_writing(path := tmp_path / "a.tif", "uint16", **layout) as raster:
+        raster.write(np.ones((3, 45, 40), "uint16"))
+    rows = open_array(path)
+    path.write_bytes(path.read_bytes()[:-3000])
+    with pytest.raises(OSError, match="truncated"):
+        rows.compute()
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+@pytest.mark.parametrize("compress", [None, "deflate"])
+def test_one_long_strip_is_whole(tmp_path, interleave, compress):
+    cube = np.random.default_rng(0).integers(1, 200, (3, 2001, 10), "uint8")
+    write_geotiff(
+        path := tmp_path / "a.tif", cube, blockysize=2001, interleave=interleave, compress=compress
+    )
+    np.testing.assert_array_equal(
+        open_array(path, columns=[3, 1]), cube.reshape(3, -1).T[:, [2, 0]]
+    )

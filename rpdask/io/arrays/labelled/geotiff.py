@@ -1,5 +1,6 @@
 """GeoTIFF, through rasterio: a row for each pixel, and a column for each band."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -69,7 +70,9 @@ def read(files: list[Location], options: ReadOptions) -> list[Dataset]:
     shape, stripe = (height * width, len(bands)), width * max(band.lines for band in bands)
     # To pick or convert values, GDAL is quicker through its cache.
     is_direct = bands == stored and dtype == bands[0].dtype
-    reader = partial(_read, bands, width, dtype, order if is_direct else None)
+    reader = partial(_read, bands, width, dtype, None)
+    if order and is_direct:
+        reader = partial(_read_directly, bands, width, order, files[0].size())
     part = Part(name, shape, dtype, reader, chunk=(stripe, len(bands)))
     return [Dataset(stack([part]), columns=columns, grid=grid, locations=tuple(sidecars))]
 
@@ -115,7 +118,10 @@ def _bands(file: Location, raster: Any, options: ReadOptions) -> list[_Band]:
     decoder = decoder.for_raster()
     is_masked = MaskFlags.per_dataset in raster.mask_flag_enums[0]
     if raster.nodata is None and not options.fill_missing and not _plain_order(file, raster):
-        _refuse_unwritten(file, raster)
+        # GDAL shows one long strip as many lines, which have no place of their own.
+        unsplit = rasterio.Env(GDAL_ENABLE_TIFF_SPLIT=False)
+        with unsplit, _opened(file) if lines == 1 else nullcontext(raster) as stored:
+            _refuse_unwritten(file, stored)
     facts = zip(raster.descriptions, raster.scales, raster.offsets, strict=True)
     return [
         _Band(
@@ -155,7 +161,7 @@ def _chosen(bands: list[_Band], wanted: list[str] | None, name: str) -> tuple[li
     numbered = {str(number): band for number, band in enumerate(bands, 1)}
     described = {band.description: band for band in bands if band.description}
     named = described if len(described) == len(bands) else numbered
-    known, columns = numbered | named, wanted or list(named)
+    known, columns = numbered | named, list(map(str, wanted or named))
     if unknown := [column for column in columns if column not in known]:
         raise ValueError(f"{name} has no band {unknown[0]!r}; it has: {listing(list(named))}")
     return [known[column] for column in columns], columns
@@ -171,6 +177,15 @@ def _read(bands: list[_Band], width: int, dtype: np.dtype, order: Any, rows: sli
         with rasterio.Env(GTIFF_DIRECT_IO=bool(order)), _opened(file) as raster:
             _fill(planes[start : start + len(own)], own, raster, window)
         start += len(own)
+    return block
+
+
+def _read_directly(
+    bands: list[_Band], width: int, order: str, size: int, rows: slice
+) -> np.ndarray:
+    block = _read(bands, width, bands[0].dtype, order, rows)
+    if bands[0].file.size() < size:
+        raise OSError("it has been truncated since it was opened")
     return block
 
 
