@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 
+from rpdask.cli import run
 from rpdask.io import open_array, open_dataset, text
 from rpdask.io.location import Location
 from rpdask.io.tables import spill
@@ -337,3 +339,27 @@ def test_a_permuted_tensor_comes_as_it_is_shown(tmp_path, axes):
         np.testing.assert_array_equal(open_array(source), stored.transpose(axes).reshape(60, 24))
     with pytest.raises(ValueError, match="mean in two ways"):
         open_array(pa.FixedShapeTensorArray.from_numpy_ndarray(stored.transpose(0, 3, 1, 2)))
+
+
+@pytest.mark.parametrize("form", ["frame", "lazy"])
+def test_polars_views_inside_other_columns_are_kept(form):
+    pl = pytest.importorskip("polars")
+    others = {
+        "tags": [["a", "b"], [], None],
+        "pair": pl.Series([["a", "b"]] * 3, dtype=pl.Array(pl.String, 2)),
+        "record": [{"name": "x", "aliases": ["y"]}] * 3,
+        "bytes": [b"\xff", b"", None],
+    }
+    frame = pl.DataFrame({"embedding": np.eye(3).tolist(), **others})
+    data = open_dataset(frame.lazy() if form == "lazy" else frame, keep="all")
+    np.testing.assert_array_equal(data.rows, np.eye(3))
+    assert data.extra.compute().take([2, 0]).to_pylist() == frame[[2, 0], 1:].to_dicts()
+
+
+def test_keep_all_may_find_no_column(tmp_path):
+    table = pa.table({"id": [1, 2, 3], "embedding": np.eye(3).tolist()})
+    assert not open_dataset(table, keep="all").extra.compute().num_columns
+    pq.write_table(table, source := tmp_path / "a.parquet")
+    output = tmp_path / "labels.parquet"
+    assert not run(["cluster", str(source), "-k", "2", "--keep", "all", "-o", str(output)])
+    assert pq.read_table(output)["id"].to_pylist() == [1, 2, 3]

@@ -16,7 +16,7 @@ from dask.task_spec import Task, TaskRef
 
 from rpdask.graphs.run import compute
 from rpdask.io.tables.ids import as_text
-from rpdask.io.tables.vectors import is_number, is_text, plain
+from rpdask.io.tables.vectors import is_number, is_text, plain, without_views
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class KeptColumns:
     # Gives lazy tables of the named columns, of `sizes` rows each.
     pieces: Callable[[list[str]], list[Any]] = field(repr=False)
     sizes: Sequence[int] = field(repr=False)
+
+    def __bool__(self) -> bool:
+        """`keep="all"` may find no column."""
+        return len(self.schema) > 0
 
     def blocks(self, sizes: Sequence[int]) -> da.Array:
         """A vector whose blocks are Arrow tables of `sizes` rows, such as `rows.chunks[0]`.
@@ -40,6 +44,8 @@ class KeptColumns:
         return array_of("rpdask-kept", calls, sizes, np.empty(0, object))
 
     def compute(self) -> pa.Table:
+        if not self:
+            return pa.table({})
         (tables,) = compute("open", self.pieces(self.schema.names))
         return _joined(self.schema, 0, sum(self.sizes), *tables)
 
@@ -69,7 +75,7 @@ def copied(table: pa.Table) -> pa.Table:
 def common_type(kinds: list[pa.DataType]) -> pa.DataType:
     """A type that holds a column's values from all pieces: text, if no other does."""
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
-    kinds = [kind for kind in kinds if kind != pa.null()]
+    kinds = [without_views(kind) for kind in kinds if kind != pa.null()]
     if not kinds or any(map(is_text, kinds)):
         return pa.large_string()
     try:

@@ -18,6 +18,7 @@ Shape = tuple[int, ...]
 _LISTS = (
     pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType,
 )  # fmt: skip
+_VIEWED = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 _SPARK = pa.struct(zip(_SPARK_FIELDS, [pa.int32()] * 2 + [pa.list_(pa.int32())] * 2, strict=True))
 # pandas stores an interval so.
@@ -30,14 +31,30 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def plain(column: Any) -> pa.Array:
-    """One array, without its dictionary or extension type."""
+    """One array, without its dictionary, extension type or views."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.DictionaryArray):
         column = plain(column.dictionary).take(column.indices)
-    if column.type == pa.string_view():  # Few of Arrow's functions take views.
-        return column.cast(pa.large_string())
-    return getattr(column, "storage", column)
+    column = getattr(column, "storage", column)
+    return column if (kind := without_views(column.type)) == column.type else column.cast(kind)
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """Few of Arrow's functions take views of text or bytes, which polars also puts inside lists."""
+    if not kind.num_fields:
+        return _VIEWED.get(kind.id, kind)
+    fields = [kind.field(i) for i in range(kind.num_fields)]
+    inner = [field.with_type(without_views(field.type)) for field in fields]
+    if inner == fields:
+        return kind
+    if pa.types.is_map(kind):
+        return pa.map_(*inner[0].type)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(inner[0], kind.list_size)
+    if pa.types.is_struct(kind):
+        return pa.struct(inner)
+    return pa.large_list(inner[0]) if isinstance(kind, _LISTS) else kind
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -107,6 +107,6 @@ def _without_shared_text(batch: Any) -> pa.Table:
     """A batch's views and dictionaries may hold the text of all other batches."""
     table = pa.table(batch)
     for i, field in enumerate(table.schema):
-        if vectors.is_text(field.type):
+        if vectors.is_text(field.type) or vectors.without_views(field.type) != field.type:
             table = table.set_column(i, field.name, vectors.plain(table.column(i)))
     return table
