@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -12,9 +13,10 @@ from rpdask.io.arrays import in_memory
 from rpdask.io.arrays.dtypes import is_real
 from rpdask.io.arrays.missing import RANGES, Decoder
 from rpdask.io.arrays.names import choose, column_places, listing
-from rpdask.io.chunking import block_rows, tiles
+from rpdask.io.chunking import block_rows
 from rpdask.io.dataset import Dataset, Grid, flattened
 from rpdask.io.options import ReadOptions
+from rpdask.io.parts import Part, stack
 
 # A variable's values and what decodes them, given the axis of its features if it has one.
 ValuesOf = Callable[[xr.DataArray, int | None], tuple[da.Array, Decoder]]
@@ -27,7 +29,7 @@ _DESCRIPTIONS = ("bounds", "climatology", "grid_mapping", "cell_measures", "form
 _GEOREFERENCE = ("grid_mapping", "crs", "transform")
 # rioxarray's attributes with a value for each band, and the value that changes nothing.
 _BAND_PACKING = {"scales": 1, "offsets": 0}
-# A variable that xarray has not read is loaded up to this many blocks, and else read in each pass.
+# A variable in a file is loaded if it has up to this many blocks, and else read in each pass.
 _LOADED = 16
 # Names that no coordinate has.
 _FEATURES, _WEIGHTS, _IDS = "rpdask/features", "rpdask/weights", "rpdask/ids"
@@ -44,20 +46,33 @@ def from_xarray(source: Any, options: ReadOptions) -> Dataset:
 
     def values_of(array: xr.DataArray, axis: int | None) -> tuple[da.Array, Decoder]:
         held.append(array.chunks is None)
-        # xarray has no public way to tell that values are still in their file.
-        if held[-1] and not array.variable._in_memory and array.size > _LOADED * block_rows(1):
-            stored = array.encoding.get("preferred_chunks", {})
-            chunks = tiles(
-                array.shape, axis, tuple(int(np.max(stored.get(d, 1))) for d in array.dims)
-            )
-            array = array.chunk(dict(zip(array.dims, chunks, strict=True)))
-        wrap = in_memory.from_numpy if array.chunks is None else in_memory.from_dask
+        # Only what came from a file has an encoding, and `data` would load it whole.
+        if (
+            held[-1]
+            and array.encoding
+            and is_real(array.dtype)
+            and array.size > _LOADED * block_rows(1)
+        ):
+            values = _in_blocks(array.variable, axis)
+            return values, _decoder_of_object(array, values.dtype)
+        wrap = in_memory.from_numpy if held[-1] else in_memory.from_dask
         if in_memory.is_sparse(array.data):
             raise ValueError("X wraps a sparse array; pass X.data, as rows and columns")
         values = wrap(array.data, axis)
         return values, _decoder_of_object(array, values.dtype)
 
     return replace(as_rows([select(source, options, "X", values_of)], options), in_memory=held[0])
+
+
+def _in_blocks(variable: xr.Variable, axis: int | None) -> da.Array:
+    stored = variable.encoding.get("preferred_chunks", {})
+    chunk = tuple(int(np.max(stored.get(dim, 1))) for dim in variable.dims)
+    part = Part("X", variable.shape, variable.dtype, partial(_values_at, variable), chunk=chunk)
+    return stack([part], feature_axis=axis)
+
+
+def _values_at(variable: xr.Variable, where: Any) -> np.ndarray:
+    return variable[where].to_numpy()
 
 
 def _decoder_of_object(array: xr.DataArray, dtype: np.dtype) -> Decoder:
