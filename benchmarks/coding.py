@@ -154,7 +154,7 @@ def throughput(quick: bool) -> Table:
 
 def pursuit(quick: bool) -> Table:
     """SPAMS picks atoms by forward selection, so its codes are not OMP's and err a little less."""
-    header = ["OMP", "type", "rpdask rows/s", "SPAMS rows/s", "ratio", "quartiles", ""]
+    header = ["OMP", "type", "rpdask rows/s", "SPAMS rows/s", "median ratio", "Q1", "Q3"]
     yield [*header, "non-zeros", "SPAMS's", "squared residual", "SPAMS's"]
     named = {problem.name: problem for problem in problems(quick)}
     for name, dtype, limits in [
