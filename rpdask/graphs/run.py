@@ -120,8 +120,7 @@ def _run_here(graph: Graph, keys: list[Any]) -> Any:
 
 def _is_one_block(graph: Graph) -> bool:
     """Delayed calls have no place in their keys, so any two may be for different blocks."""
-    tasks = [key for key, task in graph.items() if isinstance(task, Task)]
-    calls = sum(not isinstance(key, tuple) for key in tasks)
+    calls = sum(isinstance(graph[key], Task) for key in graph if not isinstance(key, tuple))
     return calls < 2 and not any(isinstance(key, tuple) and any(key[1:]) for key in graph)
 
 

@@ -96,7 +96,7 @@ class TableWriter:
         given = only, *columns.values()
         vectors = [None if v is None else with_row_chunks(v, sizes) for v in given]
         write = partial(_write_piece, self.pieces, make, names, groups)
-        carried = extra.blocks(sizes) if extra and kept else None
+        carried = extra.blocks(sizes) if extra else None
         written = map_rows("rpdask-write", write, rows, carried, *vectors)
         return tree_reduce("rpdask-write", written, len)
 

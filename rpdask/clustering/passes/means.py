@@ -17,7 +17,7 @@ from rpdask.nearest.scaling import Scaler, squared_lengths
 from rpdask.nearest.sparse import used_columns
 
 # Few enough that their float64 copies stay in the cache.
-_BAND_VALUES = 2**18
+_CACHED_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _clusters(
 
 def _bands(means: np.ndarray) -> list[slice]:
     """A few centres at a time, since a copy of all could be gigabytes."""
-    return slices(len(means), max(1, _BAND_VALUES // means.shape[1]))
+    return slices(len(means), max(1, _CACHED_VALUES // means.shape[1]))
 
 
 def _with_misfits(

@@ -163,8 +163,8 @@ class Decoder:
     def masks(self, block: np.ndarray) -> Iterator[np.ndarray]:
         """Where stored values are missing: a mask for each mark and bound that finds any."""
         tests: list[Any] = [(np.equal, mark) for mark in self.marks]
-        is_vast = self.low is not None is not self.high and self.low < -_HUGE < _HUGE < self.high
-        if not (is_vast and _is_moderate(block)):
+        is_bounded = self.low is not None and self.high is not None
+        if not (is_bounded and self.low < -_HUGE and self.high > _HUGE and _is_moderate(block)):
             tests += (np.less, self.low), (np.greater, self.high)
         for test, value in tests:
             if value is not None and (missing := test(block, value)).any():
